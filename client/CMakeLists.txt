@@ -1,0 +1,1 @@
+itrace_subdirectories(itracectl libitrace crash_hook)

@@ -1,0 +1,142 @@
+// The daemon's configuration, validated as a whole. config/itraced.toml documents every key.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lib/base/error.h"
+#include "lib/base/log.h"
+#include "lib/base/match.h"
+#include "lib/base/units.h"
+
+namespace itrace {
+
+// "2%" or "64M".
+struct Limit {
+  double percent = 0;
+  std::uint64_t bytes = 0;
+
+  std::uint64_t of(std::uint64_t total) const {
+    return bytes + static_cast<std::uint64_t>(static_cast<double>(total) * percent / 100);
+  }
+  bool operator==(const Limit&) const = default;
+};
+
+// "auto", true or false. With kRequired, a source that cannot start is an error.
+enum class Enabled { kAuto, kRequired, kOff };
+
+// "auto" (all but isolated and nohz_full CPUs), "all", or a list.
+struct CpuChoice {
+  enum class Kind { kAuto, kAll, kListed } kind = Kind::kAuto;
+  std::vector<int> listed;
+};
+
+struct SourceConfig {
+  Enabled enabled = Enabled::kAuto;
+  CpuChoice cpus;
+  std::uint64_t buffer_per_cpu = 0;  // A power of two from 4 KiB to 1 GiB.
+};
+
+struct PtConfig {
+  SourceConfig source{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = 4 * kMiB};
+  bool cycle_accurate = false;
+};
+
+enum class Stacks { kDwarf, kFramePointer };
+
+struct SamplingConfig {
+  SourceConfig source{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = 8 * kMiB};
+  std::uint32_t frequency = 499;  // 1 to 10000.
+  Stacks stacks = Stacks::kDwarf;
+  std::uint32_t stack_size = 8 * kKiB;  // A multiple of 8, from 512 bytes to 56 KiB.
+};
+
+struct StoreConfig {
+  Limit max_size{.percent = 10};                   // Of the file system.
+  Limit keep_free{.percent = 10};                  // Of the file system.
+  Duration max_age = std::chrono::hours{14 * 24};  // Zero means no limit.
+};
+
+// Quotas for the copies of programs and libraries.
+struct CodeConfig {
+  std::uint64_t max_file_size = kGiB;
+  Limit max_per_user{.percent = 25};  // Of max_total. Root is bound by max_total alone.
+  Limit max_total{.percent = 50};     // Of the store's max_size.
+};
+
+enum class TriggerKind { kCrash, kOom, kFunction, kRequest };
+enum class Scope { kProcess, kCgroup, kMachine };
+std::string_view name_of(TriggerKind kind);
+std::string_view name_of(Scope scope);
+
+// "3/min"
+struct Rate {
+  std::uint32_t count = 3;
+  Duration period = std::chrono::minutes{1};
+
+  std::string text() const;
+  bool operator==(const Rate&) const = default;
+};
+
+struct TriggerConfig {
+  std::string name;  // 1 to 64 letters, digits, '-' and '_'.
+  TriggerKind on = TriggerKind::kCrash;
+  bool enabled = true;
+  Matcher match;
+  Scope scope = Scope::kCgroup;
+  Rate rate;
+  bool handled = false;  // Crash triggers only.
+  // Function triggers need `binary`, an absolute path, and `function` or `offset` or both.
+  std::string binary;
+  std::string function;
+  std::vector<std::uint64_t> offsets;  // Into the file; at most 16.
+
+  bool operator==(const TriggerConfig&) const = default;
+};
+
+inline constexpr std::size_t kMaxTriggers = 64;
+
+enum class Role { kTake, kRead, kAdminister };
+
+struct RemoteConfig {
+  std::string listen;  // HOST:PORT. Empty means off.
+  std::string certificate;
+  std::string key;
+  std::string client_ca;
+  std::map<std::string, std::set<Role>> roles;
+
+  bool operator==(const RemoteConfig&) const = default;
+};
+
+struct Config {
+  Limit memory_limit{.percent = 2};  // Of physical memory.
+  log::Level log_level = log::Level::kInfo;
+  PtConfig pt;
+  SamplingConfig sampling;
+  SourceConfig scheduler{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = kMiB};
+  Matcher exclude;  // [privacy]; test it with matches_any.
+  StoreConfig store;
+  CodeConfig code;
+  // By name. Always holds the built-in "crash", "oom" and (disabled by default) "request". A
+  // [trigger.NAME] table that does not say `enabled` turns its trigger on.
+  std::map<std::string, TriggerConfig> triggers;
+  RemoteConfig remote;
+  bool dbus = true;            // [dbus] enabled
+  std::string metrics_listen;  // [metrics] listen, HOST:PORT. Empty means off.
+};
+
+inline constexpr const char* kDefaultConfigPath = "/etc/itraced/itraced.toml";
+
+// Reads `path` and then conf.d/*.toml beside it. With no path it reads the default one, which
+// need not exist. An error names the file, the line and the fix.
+Result<Config> load_config(const std::optional<std::string>& path);
+
+// A trigger from the KEY=VALUE settings of `itracectl trigger add`.
+Result<TriggerConfig> parse_trigger(const std::string& name,
+                                    const std::vector<std::string>& settings);
+
+}  // namespace itrace

@@ -1,0 +1,44 @@
+// What the API may ask of the recorder. Loop thread only, callbacks included; no call blocks.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "itrace/v1/recorder.pb.h"
+#include "lib/base/error.h"
+
+namespace itrace {
+
+// Something that lasts until its token is destroyed, which must happen on the loop thread.
+using Token = std::shared_ptr<void>;
+
+class RecorderControl {
+ public:
+  virtual ~RecorderControl() = default;
+
+  virtual v1::Status status() = 0;
+
+  // Calls `done` once, when the snapshot is durable or has failed: EINVAL for a bad request,
+  // ESRCH if nothing matches, EAGAIN if too many wait, ENOSPC if the store has no room.
+  virtual void take(const v1::TakeSnapshotRequest& request, const std::string& who,
+                    std::function<void(Result<v1::Snapshot>)> done) = 0;
+
+  virtual Result<> pause(const v1::PauseRequest& request) = 0;
+  virtual Result<> resume() = 0;
+  // PT is free on return, and stays so while any token lives.
+  virtual Result<Token> lend(v1::LendResponse& response) = 0;
+
+  // EEXIST if the name is taken.
+  virtual void add_trigger(const v1::AddTriggerRequest& request,
+                           std::function<void(Result<v1::TriggerStatus>)> done) = 0;
+  virtual v1::ListTriggersResponse list_triggers() = 0;
+  virtual Result<> remove_trigger(const std::string& name) = 0;
+
+  virtual Token watch(std::function<void(const v1::Event&)> listener) = 0;
+
+  // From logind's PrepareForSleep. With true, the rings are ready for sleep on return.
+  virtual void prepare_for_sleep(bool sleeping) = 0;
+};
+
+}  // namespace itrace

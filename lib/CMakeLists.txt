@@ -1,0 +1,1 @@
+itrace_subdirectories(base snapshot decode)

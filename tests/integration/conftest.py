@@ -1,0 +1,39 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import Daemon
+
+
+@pytest.fixture
+def scratch():
+    """A folder that other users can enter, with a path short enough for unix sockets."""
+    folder = Path(tempfile.mkdtemp(prefix="itrace-"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def start_daemon(scratch):
+    """start_daemon(config) gives a running daemon, which is stopped when the test ends."""
+    if os.geteuid() != 0:
+        pytest.skip("recording every CPU needs root")
+    daemons = []
+
+    def start(config="", prefix=()):
+        daemons.append(Daemon(scratch / f"daemon{len(daemons)}", config, prefix))
+        return daemons[-1].start()
+
+    yield start
+    failures = []
+    for daemon in daemons:
+        print(daemon.log())
+        try:
+            daemon.stop()
+        except AssertionError as failure:
+            failures.append(failure)
+    assert not failures

@@ -1,0 +1,144 @@
+"""Runs the real programs on the host's kernel, in temporary directories."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ITRACE_BUILD_DIR", ROOT / "build")).resolve()
+BIN = BUILD / "bin"
+PROGRAMS = Path(__file__).resolve().parent / "programs"
+
+# Keeps a test's daemon off the machine's own bus and its PT, and independent of the free space.
+BASE_CONFIG = """
+[dbus]
+enabled = false
+[pt]
+enabled = false
+[store]
+keep_free = "64M"
+"""
+
+
+def wait_for(condition, what, timeout=60):
+    """Returns the first true value of condition()."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def run(*command, check=True, timeout=120, **options):
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                            errors="replace", timeout=timeout, **options)
+    assert not check or result.returncode == 0, f"{command}: {result.returncode}\n{result.stderr}"
+    return result
+
+
+def compile_program(source, output, *flags):
+    """Builds a file of programs/, without frame pointers."""
+    compiler = "c++" if str(source).endswith(".cc") else "cc"
+    run(compiler, "-O1", "-g", "-fomit-frame-pointer", "-pthread", PROGRAMS / source, "-o", output,
+        *flags)
+    return Path(output)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Daemon:
+    """An itraced with directories of its own. `prefix` is a command to run it under."""
+
+    def __init__(self, folder, config="", prefix=()):
+        self.folder = Path(folder)
+        self.runtime = self.folder / "run"
+        self.state = self.folder / "state"
+        self.socket = self.runtime / "itraced.sock"
+        self.request_socket = self.runtime / "request" / "request.sock"
+        self.config = self.folder / "itraced.toml"
+        self.drop_in = self.folder / "conf.d" / "test.toml"
+        self.log_file = self.folder / "log"
+        self.prefix = list(prefix)
+        self.process = None
+        self.keepers = set()
+        self.drop_in.parent.mkdir(parents=True)
+        self.config.write_text(BASE_CONFIG)
+        self.drop_in.write_text(config)
+
+    def start(self):
+        with self.log_file.open("a") as log:
+            self.process = subprocess.Popen(
+                [*self.prefix, BIN / "itraced", "--config", self.config,
+                 "--runtime-dir", self.runtime, "--state-dir", self.state],
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+        def answers():
+            assert self.process.poll() is None, self.log()
+            return self.socket.exists() and self.ctl("status", check=False).returncode == 0
+
+        wait_for(answers, "the daemon to answer")
+        self.status()
+        return self
+
+    def ctl(self, *arguments, **options):
+        return run(BIN / "itracectl", "--socket", self.socket, *arguments, **options)
+
+    def json(self, *arguments):
+        return json.loads(self.ctl("--json", *arguments).stdout)
+
+    def status(self):
+        status = self.json("status")
+        if status.get("keeper_pid"):
+            self.keepers.add(status["keeper_pid"])
+        return status
+
+    def snapshot(self, *arguments):
+        return self.json("snapshot", *arguments)
+
+    def snapshots(self, *arguments):
+        return self.json("list", *arguments)["snapshots"]
+
+    def log(self):
+        return self.log_file.read_text(errors="replace")
+
+    def reload(self, config):
+        before = self.log().count("reload")
+        self.drop_in.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: self.log().count("reload") > before, "the reload")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Stops the daemon cleanly, and any keeper that outlived one."""
+        status = 0
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.terminate()
+            try:
+                status = self.process.wait(60)
+            except subprocess.TimeoutExpired:
+                self.kill()
+                status = "a hang"
+        for pid in filter(is_running, self.keepers):
+            if str(self.runtime) in Path(f"/proc/{pid}/cmdline").read_text(errors="replace"):
+                os.kill(pid, signal.SIGKILL)
+        self.keepers.clear()
+        assert status == 0, f"the daemon ended with {status}\n{self.log()}"
+
+
+def perf_script(snapshot, *arguments):
+    """What stock perf prints for a snapshot."""
+    path = Path(snapshot["path"])
+    return run("perf", "--buildid-dir", path / "buildid", "script", "-i", path / "perf.data",
+               *arguments, timeout=300).stdout
