@@ -1,0 +1,91 @@
+// What one file of code says about its addresses: functions, source lines and how to unwind.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace itrace::decode {
+
+struct FrameRule;
+
+// A function's address is its identity: it lives as long as its SymbolFile.
+class Function {
+ public:
+  enum class Kind : std::uint8_t {
+    kNamed,
+    kUnnamed,   // Stripped, and known only from the unwind tables: "libfoo.so+0x1a40".
+    kPltStub,   // "puts@plt", or "@plt" for the stub that calls the dynamic linker.
+    kColdPart,  // "parse.cold": entered and left by jumps, in the frame of "parse".
+  };
+
+  Function(std::uint64_t first, std::uint64_t last, std::string_view symbol, Kind kind)
+      : start(first), end(last), kind(kind), symbol_(symbol) {}
+  Function(const Function&) = delete;
+  Function& operator=(const Function&) = delete;
+  ~Function();
+
+  // Demangled, without parameters as in perf, and printable. Computed once; safe on any thread.
+  const std::string& name() const;
+  // As the file spells it.
+  std::string_view symbol() const { return symbol_; }
+  bool contains(std::uint64_t position) const { return position >= start && position < end; }
+
+  const std::uint64_t start;
+  const std::uint64_t end;
+  const Kind kind;
+
+ private:
+  std::string_view symbol_;
+  mutable std::atomic<const std::string*> name_{nullptr};
+};
+
+// One level of the source at an address. All text is printable.
+struct SourceFrame {
+  std::string function;  // Empty for the outermost level, which is the Function itself.
+  std::string file;      // As the compiler recorded it.
+  int line = 0;          // Zero if unknown.
+};
+
+// Where to look for the debug information that was split off a file.
+struct DebugSearch {
+  // Each is searched by build id and by .gnu_debuglink, as gdb does.
+  std::vector<std::string> directories{"/usr/lib/debug"};
+  // Ask the servers in DEBUGINFOD_URLS, if the user has set it.
+  bool debuginfod = true;
+};
+
+// A "position" is a file offset in an ELF file (address - mapping start + mapping offset), and
+// the address itself in a JIT map or in the kernel's symbols.
+//
+// Creating one reads nothing: each kind of information is loaded when it is first asked for. The
+// file is untrusted, and what cannot be read is simply unknown. Safe on any thread.
+class SymbolFile {
+ public:
+  // `file` is where the bytes are now, and `mapped_path` where the process found them.
+  static std::unique_ptr<SymbolFile> elf(std::string file, std::string mapped_path,
+                                         DebugSearch search = {});
+  // The same from memory, for a vdso.
+  static std::unique_ptr<SymbolFile> elf_image(std::string bytes, std::string mapped_path);
+  // A perf-PID.map. Where entries overlap, the later one wins.
+  static std::unique_ptr<SymbolFile> jit_map(std::string file);
+  // A copy of /proc/kallsyms.
+  static std::unique_ptr<SymbolFile> kallsyms(std::string file);
+
+  virtual ~SymbolFile() = default;
+
+  // The function around `position`, or null. A binary search, with no lock and no allocation.
+  virtual const Function* find(std::uint64_t position) const = 0;
+
+  // The source at `position`, from the innermost inlined function outwards. Empty without debug
+  // information. Cached, but slow the first time. For a return address, pass `position - 1`.
+  virtual const std::vector<SourceFrame>& source(std::uint64_t position) const;
+
+  // How to find the caller's registers at `position`, or null. Cached.
+  virtual const FrameRule* frame_rule(std::uint64_t position) const;
+};
+
+}  // namespace itrace::decode
