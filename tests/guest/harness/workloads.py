@@ -1,0 +1,26 @@
+"""Compiles the programs in workloads/, which the guest has in /opt/workloads."""
+
+from pathlib import Path
+
+from . import image
+
+SOURCES = image.GUEST_DIR / "workloads"
+
+# No frame pointers, as in a distribution's programs; no sibling calls, so that counts are exact.
+FLAGS = """-O1 -g -fomit-frame-pointer -fno-optimize-sibling-calls -Wall -Wextra -Wconversion
+    -Werror -Wl,--build-id"""
+
+SCRIPT = f"""set -e; cd "$0"; cp "$1"/* .; flags='{FLAGS}'
+gcc $flags -fPIC -mno-red-zone -c stepped.c
+gcc $flags -shared stepped.o -o libstepped.so
+gcc $flags -shared -fPIC plugin.c -o libplugin.so
+for name in fib threads crasher; do gcc $flags -pthread $name.c stepped.o -o $name; done
+g++ $flags -std=c++20 -pthread -Wl,-rpath,'$ORIGIN' gauntlet.cpp stepped.o -o gauntlet
+rm stepped.o
+"""
+
+
+def build() -> Path:
+    """Returns a cached folder with the programs and their sources."""
+    return image.layer("workloads", [SCRIPT, SOURCES],
+                       lambda folder: image.run_tool("sh", "-c", SCRIPT, folder, SOURCES))
