@@ -14,7 +14,7 @@
 namespace itrace::decode {
 
 // One object for each function, so its address identifies it. Valid as long as the FlowDecoder.
-struct Function {
+struct Routine {
   enum class Role : std::uint8_t {
     kPlain,
     kUnknown,  // Stands for all code of a file whose functions are not known.
@@ -41,8 +41,8 @@ struct FrameEvent {
   };
 
   const Thread* thread = nullptr;
-  const Function* function = nullptr;  // The one entered or left.
-  Time time = 0;                       // Never decreases within a thread.
+  const Routine* routine = nullptr;  // The one entered or left.
+  Time time = 0;                     // Never decreases within a thread.
   // When the frame began. For one that is older than the trace, when the thread's trace begins.
   Time start = 0;
   // Of the frame, counted from the one that the thread's trace begins in, so it may be negative.
@@ -111,14 +111,14 @@ struct FlowTotals {
   std::vector<PerThread> threads;  // By Thread::index.
 };
 
-class Symbolizer;
+class SymbolIndex;
 
 // Damaged trace is never an error, only a gap. Memory is bounded by the number of CPUs and jobs,
 // whatever the length of the trace.
 class FlowDecoder {
  public:
   // Both must outlive the decoder.
-  FlowDecoder(const Recording& recording, Symbolizer& symbolizer);
+  FlowDecoder(const Recording& recording, const SymbolIndex& symbols);
   ~FlowDecoder();
 
   FlowTotals decode(const Filter& filter, const FlowOptions& options, FlowSink& sink);
