@@ -1,0 +1,64 @@
+// One ELF file and its separate debug file, opened with libdwfl. For one thread at a time.
+#pragma once
+
+#include <elfutils/libdwfl.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/base/bytes.h"
+#include "lib/base/error.h"
+#include "lib/base/fd.h"
+#include "lib/decode/symbols/frame_rule.h"
+#include "lib/decode/symbols/symbol_file.h"
+
+namespace itrace::decode {
+
+// Fails without blocking on a FIFO or a device, since paths come from recordings.
+Result<UniqueFd> open_regular_file(const std::string& path);
+
+// Its addresses are those that the file was linked at.
+class ElfModule {
+ public:
+  static Result<std::unique_ptr<ElfModule>> open(UniqueFd fd, std::string mapped_path,
+                                                 DebugSearch search);
+  ElfModule(const ElfModule&) = delete;
+  ElfModule& operator=(const ElfModule&) = delete;
+  ~ElfModule();
+
+  Dwfl_Module* module() const { return module_; }
+  Elf* elf() const { return elf_; }
+  const std::string& mapped_path() const { return mapped_path_; }
+
+  // Both are null outside the executable segments.
+  std::optional<std::uint64_t> offset_of(std::uint64_t address) const;
+  std::optional<std::uint64_t> address_of(std::uint64_t offset) const;
+  // The file's bytes from `address` to the end of their segment.
+  Bytes bytes_at(std::uint64_t address) const;
+  // The address of .eh_frame_hdr, or zero.
+  std::uint64_t unwind_index() const { return unwind_index_; }
+
+  std::optional<FrameRule> frame_rule(std::uint64_t address) const;
+
+ private:
+  ElfModule(std::string mapped_path, DebugSearch search);
+  static int find_debug_file(Dwfl_Module* module, void** self, const char* name, Dwarf_Addr base,
+                             const char* file, const char* link, GElf_Word crc, char** found);
+  std::vector<std::string> link_candidates(const std::string& link) const;
+  bool belongs(int fd, GElf_Word crc) const;
+
+  std::string mapped_path_;
+  DebugSearch search_;
+  std::string search_path_;
+  char* search_path_pointer_ = nullptr;
+  Dwfl_Callbacks callbacks_{};
+  Dwfl* session_ = nullptr;
+  Dwfl_Module* module_ = nullptr;
+  Elf* elf_ = nullptr;
+  std::vector<GElf_Phdr> segments_;
+  std::uint64_t unwind_index_ = 0;
+};
+
+}  // namespace itrace::decode
