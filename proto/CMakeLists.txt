@@ -29,5 +29,3 @@ itrace_proto(itrace_proto_snapshot FILES itrace/v1/snapshot)
 itrace_proto(itrace_proto_recorder FILES itrace/v1/recorder USES itrace_proto_snapshot)
 itrace_proto(itrace_proto_grpc GRPC FILES itrace/v1/recorder
              USES itrace_proto_recorder PkgConfig::GRPC)
-
-install(DIRECTORY itrace/v1 DESTINATION ${CMAKE_INSTALL_DATADIR}/itraced/proto/itrace)

@@ -3,7 +3,6 @@ find_package(CLI11 REQUIRED)
 add_executable(itracectl main.cc command.cc command_line.cc source.cc)
 target_link_libraries(itracectl PRIVATE itrace_base CLI11::CLI11)
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS "-O1;-g0")
-install(TARGETS itracectl)
 
 # The commands that talk to the daemon.
 

@@ -1,0 +1,107 @@
+itracectl(1)
+
+# NAME
+
+itracectl - take, show and export snapshots of the itraced flight recorder
+
+# SYNOPSIS
+
+*itracectl* [*--socket* _PATH_ | *--host* _HOST:PORT_...] [*--json*] _COMMAND_
+
+# DESCRIPTION
+
+*itracectl* talks to *itraced*(8) and decodes its snapshots. Root and the group
+*itrace* may take and read snapshots; only root may delete or pin them, pause,
+lend, and change triggers. Reading a file needs no daemon and no privilege.
+
+*itracectl* _COMMAND_ *--help* describes every option of a command.
+
+# COMMANDS
+
+*status*
+	What is recorded, and how much history each source holds.
+
+*doctor* [*--self-test*]
+	What this machine can record, and how to fix what it cannot. Needs no
+	daemon. *--self-test* records a known program through the running daemon,
+	and compares what it decodes with the known answer.
+
+*snapshot* [*--reason* _TEXT_] [*--last* _DURATION_] [*--after* _DURATION_] [*--cpus* _LIST_] [_MATCH_...] [*-o* _FILE_]
+	Save the recent past.
+
+*list* [_MATCH_...] [*--since* _TIME_]
+	List snapshots.
+
+*info* _ID_
+	A snapshot's trigger, the time that it covers, and what is missing.
+
+*show* _SOURCE_ [*--summary*] [_MATCH_...] [*--last* _DURATION_] [*--from* _TIME_] [*--to* _TIME_] [*--jobs* _N_]
+	What happened: for a crash, the stack and the last calls; otherwise the
+	busiest processes, the hottest stacks and the longest waits.
+
+*export* _SOURCE_ *--format* perfetto|chrome|folded|lldb|calls|instructions [*-o* _FILE_]
+	Convert for another tool. Takes the filters of *show*.
+
+*get* _ID_ *-o* _FILE_
+	Pack a snapshot, with the code that ran, as an _.itrace_ file.
+
+*perf* _ID_ *--* _ARGUMENTS_...
+	Run *perf*(1) on a snapshot.
+
+*pin* _ID_, *unpin* _ID_, *delete* _ID_
+	Protect a snapshot from eviction, end that, or delete it.
+
+*watch*
+	Print events as they happen.
+
+*pause* [*--for* _DURATION_], *resume*
+	Stop and continue recording. The history so far is kept.
+
+*lend* *--* _COMMAND_...
+	Free Intel PT for as long as _COMMAND_ runs.
+
+*trigger add* _NAME_ _KEY_=_VALUE_..., *trigger list*, *trigger remove* _NAME_
+	Change triggers until the daemon restarts.
+
+*trigger resolve* _BINARY_ _FUNCTION_
+	Print the file offsets at which a function trigger would fire.
+
+# ARGUMENTS
+
+_ID_
+	A snapshot's id, a unique prefix of one, or *latest*.
+
+_SOURCE_
+	An _ID_, a snapshot's folder, an _.itrace_ file, any _perf.data_, or the
+	JSON file of an LLDB trace bundle.
+
+_MATCH_
+	_FIELD_=_GLOB_, over *pid*, *tid*, *comm*, *exe*, *uid*, *unit*, *cgroup*,
+	*container_id* and *pod_uid*. A bare word is a pid, a name or a path.
+
+# ENVIRONMENT
+
+*ITRACE_SOCKET*
+	The daemon's socket, in place of _/run/itraced/itraced.sock_.
+
+*NO_COLOR*, *PAGER*
+	How output appears on a terminal.
+
+*DEBUGINFOD_URLS*
+	Servers to ask for debug information.
+
+# EXIT STATUS
+
+0 when done, 1 on failure, and 2 on wrong usage.
+
+# EXAMPLES
+
+```
+itracectl show latest
+itracectl snapshot --last 2s unit=nginx.service -o stall.itrace
+itracectl export stall.itrace --format perfetto -o stall.pftrace
+```
+
+# SEE ALSO
+
+*itraced*(8), *perf*(1), *coredumpctl*(1)

@@ -1,0 +1,77 @@
+itraced(8)
+
+# NAME
+
+itraced - always-on flight recorder
+
+# SYNOPSIS
+
+*itraced* [*--config* _FILE_] [*--runtime-dir* _DIR_] [*--state-dir* _DIR_] [*--check-config*]
+
+# DESCRIPTION
+
+*itraced* keeps the recent past of every CPU in memory: call stacks, scheduling
+and, where the CPU has Intel Processor Trace, every user-space branch. When a
+program crashes or is killed for lack of memory, or when somebody asks, it saves
+a snapshot. *itracectl*(1) takes, lists and shows snapshots.
+
+A second process, *itraced-keeper*, also maps the kernel's rings, so that history
+survives a restart or crash of either.
+
+# OPTIONS
+
+*--config* _FILE_
+	Read _FILE_, and the files that end in _.toml_ in _conf.d_ beside it.
+
+*--runtime-dir* _DIR_
+	Put the sockets in _DIR_. Daemons with different folders can run side by
+	side, but only one holds Intel PT.
+
+*--state-dir* _DIR_
+	Keep snapshots and saved code in _DIR_.
+
+*--check-config*
+	Check the configuration and exit.
+
+# SERVICE
+
+*systemctl enable --now itraced*
+	Record, now and after every boot.
+
+*systemctl reload itraced*
+	Apply a changed configuration, as SIGHUP does. Only the rings that it
+	affects are replaced. An invalid one changes nothing.
+
+*systemctl restart itraced*
+	Restart the daemon and keep the history.
+
+*systemctl stop itraced*
+	End recording and free every ring.
+
+To save a unit's history when it fails, add *OnFailure=itrace-snapshot@%n.service*
+to its [Unit] section.
+
+Each snapshot is logged with MESSAGE_ID=7c1f5a0e9b6d4c38a2e47d90b3f1c6a5.
+
+# FILES
+
+_/etc/itraced/itraced.toml_, _/etc/itraced/conf.d/_
+	The configuration. Without one the defaults apply. The installed file
+	describes every key.
+
+_/run/itraced/itraced.sock_
+	The gRPC API, for root and the group *itrace*.
+
+_/run/itraced/request/_
+	The socket of *itrace_snapshot*(3) and *itrace-crash-hook*(8), in a folder
+	that can be mounted into containers.
+
+_/var/lib/itraced/snapshots/_
+	Snapshots. They hold stack memory of every user's programs, and only root
+	and the group *itrace* may read them.
+
+# SEE ALSO
+
+*itracectl*(1), *itrace_snapshot*(3), *itrace-crash-hook*(8), *perf*(1)
+
+The full manual is in _/usr/share/doc/itraced/docs/_.
