@@ -1,5 +1,6 @@
 """Compiles the programs in workloads/, which the guest has in /opt/workloads."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import image
@@ -24,3 +25,27 @@ def build() -> Path:
     """Returns a cached folder with the programs and their sources."""
     return image.layer("workloads", [SCRIPT, SOURCES],
                        lambda folder: image.run_tool("sh", "-c", SCRIPT, folder, SOURCES))
+
+
+def fib_calls(n: int) -> int:
+    """How many times `fib N` calls its function."""
+    return 1 if n < 2 else 1 + fib_calls(n - 1) + fib_calls(n - 2)
+
+
+def thread_owners(output: str) -> dict[str, int]:
+    """From what `threads` printed: the one thread that ran each work function."""
+    return {name: int(tid) for name, tid in map(str.split, output.splitlines())}
+
+
+@dataclass(frozen=True)
+class Crash:
+    """What `crasher` prints before it faults."""
+
+    pid: int
+    tid: int
+    address: int
+
+    @staticmethod
+    def parse(output: str) -> "Crash":
+        pid, tid, address = output.split()
+        return Crash(int(pid), int(tid), int(address, 16))

@@ -16,8 +16,10 @@ from pathlib import Path
 from . import image, workloads
 
 SHARED = Path("/mnt/host")
-BOOT_SECONDS = 300
+BOOT_SECONDS = 180
 TIMED_OUT = 124
+
+CPU = "Nehalem,+rdtscp"  # perf wants an Intel one.
 
 # tsc=reliable gives perf its time conversion. Mitigations would slow every stepped instruction,
 # and the watchdogs would blame the guest for a busy host.
@@ -125,10 +127,10 @@ class Guest:
             listener.bind(str(self._socket_path))
             listener.listen()
             listener.settimeout(60)
-            # setpriv makes QEMU die with us, however we end. perf wants an Intel CPU.
+            # setpriv makes QEMU die with us, however we end.
             self._qemu = subprocess.Popen([
                 "setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-nodefaults",
-                "-accel", "tcg", "-cpu", "Nehalem,+rdtscp", "-smp", "2", "-m", "2G",
+                "-accel", "tcg", "-cpu", CPU, "-smp", "2", "-m", "2G",
                 "-display", "none", "-nic", "none", "-serial", f"file:{self.console}",
                 "-kernel", self._image.kernel, "-initrd", self._image.initramfs,
                 "-append", " ".join(KERNEL_ARGUMENTS),

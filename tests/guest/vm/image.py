@@ -13,6 +13,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -88,7 +89,9 @@ def cache_dir() -> Path:
 
 
 def default_release() -> str:
-    return os.environ.get("ITRACE_GUEST_RELEASE", "bookworm")
+    """The host's own release where we have a recipe for it, since the guest runs its programs."""
+    host = platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+    return os.environ.get("ITRACE_GUEST_RELEASE") or (host if host in LIBRARIES else "bookworm")
 
 
 def missing_tools() -> list[str]:
@@ -171,7 +174,8 @@ def kernel_layer(release: str) -> Path:
 
     def fill(folder: Path) -> None:
         tar = folder / "tree.tar"
-        _bootstrap(release, packages, tar, f"--customize-hook=chroot \"$1\" sh -c '{UNPACK_KERNEL}'")
+        hook = f"chroot \"$1\" sh -c '{UNPACK_KERNEL}'"
+        _bootstrap(release, packages, tar, f"--customize-hook={hook}")
         (folder / "tree").mkdir()
         run_tool("tar", "-xf", tar, "--no-same-owner", "--exclude=./dev/*", "-C", folder / "tree")
         tar.unlink()

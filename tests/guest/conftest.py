@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from vm import image, machine, service
+
+
+@pytest.fixture(scope="session")
+def booted_guest(tmp_path_factory):
+    if missing := image.missing_tools():
+        pytest.skip(f"the guest needs {', '.join(missing)}")
+    with machine.booted(tmp_path_factory.mktemp("guest")) as guest:
+        yield guest
+
+
+@pytest.fixture
+def guest(booted_guest):
+    """The one guest of the session. A test leaves it as it found it, and its kernel unharmed."""
+    seen = booted_guest.console.stat().st_size
+    yield booted_guest
+    console = booted_guest.console.read_bytes()[seen:].decode(errors="replace")
+    assert not re.search("WARNING: CPU|BUG:|Oops", console), console
+
+
+@pytest.fixture(scope="session")
+def package():
+    return service.build_package()
+
+
+@pytest.fixture(scope="session")
+def installed(package, booted_guest):
+    booted_guest.install(package)
+
+
+@pytest.fixture
+def itraced(installed, guest):
+    """The installed service, stopped and with no snapshots. It must not crash during the test."""
+    under_test = service.Service(guest)
+    yield under_test
+    log = under_test.reset()
+    print(log)
+    assert not re.search(r"code=dumped|code=exited, status=[1-9]|status=\d+/(SEGV|ABRT|BUS)", log)
+
+
+@pytest.fixture
+def fib(guest):
+    """fib(n) runs that traced program to its end, after `prefix`, and gives its pid."""
+    def run(n, prefix=""):
+        return int(guest.run(f"{prefix} /opt/workloads/fib {n}").stdout.split()[0])
+    return run
