@@ -200,8 +200,10 @@ def initramfs_layer(release: str, kernel: Path) -> Path:
 
 def build(release: str) -> Image:
     """Returns the image of a Debian release, building the layers that the cache lacks."""
-    if release not in LIBRARIES:
-        raise BuildError(f"no recipe for Debian '{release}'; choose {' or '.join(LIBRARIES)}")
-    kernel = kernel_layer(release)
+    kernel_release = os.environ.get("ITRACE_GUEST_KERNEL") or release
+    for name in (release, kernel_release):
+        if name not in LIBRARIES:
+            raise BuildError(f"no recipe for Debian '{name}'; choose {' or '.join(LIBRARIES)}")
+    kernel = kernel_layer(kernel_release)
     return Image(disk=root_layer(release) / "disk", kernel=kernel / "tree/vmlinuz",
-                 initramfs=initramfs_layer(release, kernel) / "initramfs")
+                 initramfs=initramfs_layer(kernel_release, kernel) / "initramfs")
