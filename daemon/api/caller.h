@@ -1,0 +1,42 @@
+// Who is asking, and what they may do.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/config/config.h"
+
+namespace itrace::api {
+
+struct Caller {
+  std::string identity;  // What limits are counted by: "uid 1000", or a certificate's name.
+  std::string name;      // For the log and the manifest: "uid 1000 (pid 42)".
+  std::set<Role> roles;
+  std::string remedy;  // How this caller could get a role that it lacks.
+};
+
+struct UnixCredentials {
+  uid_t uid = 0;
+  pid_t pid = 0;
+  std::vector<gid_t> groups;  // The primary group included.
+};
+
+inline constexpr const char* kGroupName = "itrace";
+
+std::string_view role_name(Role role);
+
+// Null if the machine has no group `itrace`.
+std::optional<gid_t> find_itrace_group();
+
+// Root has every role, and the group `itrace` may take and read.
+Caller unix_caller(const UnixCredentials& credentials, std::optional<gid_t> itrace_group);
+
+// `names` are a verified certificate's common name and alternative names. It has the roles of all.
+Caller remote_caller(const std::vector<std::string>& names, std::string_view address,
+                     const std::map<std::string, std::set<Role>>& roles);
+
+}  // namespace itrace::api
