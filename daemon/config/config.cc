@@ -1,0 +1,213 @@
+#include "daemon/config/config.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/config/setting.h"
+#include "lib/base/text.h"
+#include "lib/snapshot/folder.h"
+
+namespace itrace {
+namespace config {
+namespace {
+
+constexpr std::size_t kMaxDropIns = 1000;
+constexpr std::uint64_t kLeastLimit = 64 * kKiB;
+
+struct Key {
+  std::string_view table;
+  std::string_view name;
+  Result<> (*set)(Config& config, const Setting& setting);
+};
+
+Result<std::uint64_t> stack_size_value(const Setting& setting) {
+  ITRACE_TRY(bytes, size_value(setting, 512, 56 * kKiB));
+  if (bytes % 8 == 0) return bytes;
+  return fail(EINVAL, fmt::format("{} is not a multiple of 8", bytes),
+              fmt::format("use {}", round_up(bytes, 8)));
+}
+
+// `value` is an expression in the setting `s`.
+#define ITRACE_KEY(table, name, field, value)                                       \
+  Key {                                                                             \
+    table, name, [](Config& c, const Setting& s) { return assign(c.field, value); } \
+  }
+
+constexpr std::array kKeys{
+    ITRACE_KEY("", "memory_limit", memory_limit, limit_value(s, kLeastLimit)),
+    ITRACE_KEY("", "log_level", log_level,
+               enum_value<log::Level>(s, {"debug", "info", "warning", "error"})),
+    ITRACE_KEY("pt", "enabled", pt.source.enabled, enabled_value(s)),
+    ITRACE_KEY("pt", "cpus", pt.source.cpus, cpus_value(s)),
+    ITRACE_KEY("pt", "buffer_per_cpu", pt.source.buffer_per_cpu, ring_size_value(s)),
+    ITRACE_KEY("pt", "cycle_accurate", pt.cycle_accurate, bool_value(s)),
+    ITRACE_KEY("sampling", "enabled", sampling.source.enabled, enabled_value(s)),
+    ITRACE_KEY("sampling", "cpus", sampling.source.cpus, cpus_value(s)),
+    ITRACE_KEY("sampling", "buffer_per_cpu", sampling.source.buffer_per_cpu, ring_size_value(s)),
+    ITRACE_KEY("sampling", "frequency", sampling.frequency, count_value(s, 1, 10000)),
+    ITRACE_KEY("sampling", "stacks", sampling.stacks,
+               enum_value<Stacks>(s, {"dwarf", "frame-pointer"})),
+    ITRACE_KEY("sampling", "stack_size", sampling.stack_size, stack_size_value(s)),
+    ITRACE_KEY("scheduler", "enabled", scheduler.enabled, enabled_value(s)),
+    ITRACE_KEY("scheduler", "cpus", scheduler.cpus, cpus_value(s)),
+    ITRACE_KEY("scheduler", "buffer_per_cpu", scheduler.buffer_per_cpu, ring_size_value(s)),
+    ITRACE_KEY("privacy", "exclude", exclude, match_value(s)),
+    ITRACE_KEY("store", "max_size", store.max_size, limit_value(s, kLeastLimit)),
+    ITRACE_KEY("store", "keep_free", store.keep_free, limit_value(s, 0)),
+    ITRACE_KEY("store", "max_age", store.max_age, duration_value(s)),
+    ITRACE_KEY("code", "max_file_size", code.max_file_size, size_value(s, 0, UINT64_MAX)),
+    ITRACE_KEY("code", "max_per_user", code.max_per_user, limit_value(s, 0)),
+    ITRACE_KEY("code", "max_total", code.max_total, limit_value(s, 0)),
+    ITRACE_KEY("remote", "listen", remote.listen, address_value(s)),
+    ITRACE_KEY("remote", "certificate", remote.certificate, path_value(s)),
+    ITRACE_KEY("remote", "key", remote.key, path_value(s)),
+    ITRACE_KEY("remote", "client_ca", remote.client_ca, path_value(s)),
+    ITRACE_KEY("dbus", "enabled", dbus, bool_value(s)),
+    ITRACE_KEY("metrics", "listen", metrics_listen, address_value(s)),
+};
+
+#undef ITRACE_KEY
+
+std::vector<std::string> table_names() {
+  std::vector<std::string> names{"trigger"};
+  for (const Key& key : kKeys) {
+    if (!key.table.empty() && key.table != names.back()) names.emplace_back(key.table);
+  }
+  return names;
+}
+
+Failure unknown_key(const std::string& table, const Setting& setting) {
+  const std::string& name = setting.key.back();
+  if (table.empty() && setting.shape == Setting::Shape::kTable) {
+    return fail(EINVAL, "unknown table", suggest(name, table_names()));
+  }
+  std::vector<std::string> here;
+  std::vector<std::string> homes;
+  for (const Key& key : kKeys) {
+    if (key.table == table) here.emplace_back(key.name);
+    if (key.name != name) continue;
+    homes.push_back(key.table.empty() ? "above the first table"
+                                      : fmt::format("under [{}]", key.table));
+  }
+  if (table == "remote") here.emplace_back("roles");
+  return fail(EINVAL, "unknown key",
+              homes.empty() ? suggest(name, here) : "it belongs " + join(homes, " or "));
+}
+
+// Gathers the settings of every file, and then checks them as a whole.
+class Builder {
+ public:
+  Result<> read(const std::string& path) {
+    ITRACE_TRY(settings, read_toml(path));
+    for (const Setting& setting : settings) {
+      if (auto done = apply(setting); !done) return fail_in(setting.where(), done.error());
+    }
+    return {};
+  }
+
+  Result<Config> finish() {
+    const bool request_configured = triggers_.contains("request");
+    for (const char* built_in : {"crash", "oom", "request"}) triggers_.try_emplace(built_in);
+    for (const auto& [name, settings] : triggers_) {
+      ITRACE_TRY(trigger, build_trigger(name, settings));
+      config_.triggers[name] = std::move(trigger);
+    }
+    if (!request_configured) config_.triggers["request"].enabled = false;
+    if (config_.triggers.size() > kMaxTriggers) {
+      return fail(EINVAL, last_trigger_ + ": too many triggers",
+                  fmt::format("keep at most {}, the three built in included", kMaxTriggers));
+    }
+    const RemoteConfig& remote = config_.remote;
+    if (!remote.listen.empty() &&
+        (remote.certificate.empty() || remote.key.empty() || remote.client_ca.empty())) {
+      return fail(EINVAL, listen_ + ": remote clients are served over mutual TLS only",
+                  "also set certificate, key and client_ca");
+    }
+    return config_;
+  }
+
+ private:
+  Result<> apply(const Setting& setting) {
+    const std::vector<std::string>& path = setting.key;
+    const bool table = setting.shape == Setting::Shape::kTable;
+    const auto tables = table_names();
+    if (path.size() == 1 && std::count(tables.begin(), tables.end(), path[0]) != 0) {
+      if (table) return {};
+      return fail(EINVAL, "is a table", fmt::format("write [{}], with its keys below", path[0]));
+    }
+    if (path[0] == "trigger") return add_to_trigger(setting);
+    if (path[0] == "remote" && path[1] == "roles") return table ? Result<>{} : set_roles(setting);
+    const std::string parent = join({path.begin(), path.end() - 1}, ".");
+    if (parent == "remote" && path[1] == "listen") listen_ = setting.where();
+    for (const Key& key : kKeys) {
+      if (key.table == parent && key.name == path.back()) return key.set(config_, setting);
+    }
+    return unknown_key(parent, setting);
+  }
+
+  Result<> add_to_trigger(const Setting& setting) {
+    if (setting.key.size() == 2 && setting.shape != Setting::Shape::kTable) {
+      return fail(EINVAL, "a trigger is a table with a name",
+                  "write [trigger.NAME], like [trigger.crash], with its keys below");
+    }
+    if (setting.key.size() > 3) return fail(EINVAL, "is nested too deeply", "use [trigger.NAME]");
+    if (!triggers_.contains(setting.key[1])) last_trigger_ = setting.where();
+    triggers_[setting.key[1]].push_back(setting);
+    return {};
+  }
+
+  Result<> set_roles(const Setting& setting) {
+    if (setting.key.size() == 2) {
+      return fail(EINVAL, "is a table",
+                  "write [remote.roles], and below it \"NAME\" = [\"take\", \"read\"]");
+    }
+    std::set<Role> roles;
+    for (const std::string& word : setting.values) {
+      ITRACE_TRY(index, choose(word, {"take", "read", "administer"}));
+      roles.insert(static_cast<Role>(index));
+    }
+    // TOML reads a host name without quotes as nested tables.
+    config_.remote.roles[join({setting.key.begin() + 2, setting.key.end()}, ".")] = roles;
+    return {};
+  }
+
+  Config config_;
+  std::map<std::string, std::vector<Setting>> triggers_;
+  // Places, for the errors that only the whole shows.
+  std::string last_trigger_;
+  std::string listen_;
+};
+
+Result<std::vector<std::string>> drop_ins(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + "conf.d";
+  std::vector<std::string> paths;
+  const auto dir = open_file(folder, O_RDONLY | O_DIRECTORY);
+  if (!dir && dir.error().code == ENOENT) return paths;
+  if (!dir) return fail(dir.error());
+  const auto names = list_folder(dir->get(), kMaxDropIns);
+  if (!names) return fail_in(printable(folder), names.error());
+  for (const std::string& name : *names) {
+    if (name.ends_with(".toml") && !name.starts_with('.')) paths.push_back(folder + "/" + name);
+  }
+  return paths;
+}
+
+}  // namespace
+}  // namespace config
+
+Result<Config> load_config(const std::optional<std::string>& path) {
+  const std::string main = path.value_or(kDefaultConfigPath);
+  config::Builder builder;
+  auto read = builder.read(main);
+  if (!read && read.error().code == ENOENT && path) {
+    read.error().remedy = "check the path given to --config";
+  }
+  if (!read && (path || read.error().code != ENOENT)) return fail(read.error());
+  ITRACE_TRY(paths, config::drop_ins(main));
+  for (const std::string& drop_in : paths) ITRACE_CHECK(builder.read(drop_in));
+  return builder.finish();
+}
+
+}  // namespace itrace

@@ -1,0 +1,186 @@
+// Triggers, which take the same keys in a file and on a command line.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/config/setting.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+namespace {
+
+constexpr std::size_t kMaxNameLength = 64;
+constexpr std::size_t kMaxOffsets = 16;
+constexpr std::size_t kMaxSettings = 512;
+constexpr std::size_t kMaxValueLength = 4096;
+
+// In the order of the enumerators.
+constexpr std::array<std::string_view, 4> kKindNames{"crash", "oom", "function", "request"};
+constexpr std::array<std::string_view, 3> kScopeNames{"process", "cgroup", "machine"};
+
+template <std::size_t Count>
+std::vector<std::string> words(const std::array<std::string_view, Count>& names) {
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+namespace config {
+namespace {
+
+Result<std::vector<std::uint64_t>> offsets_value(const Setting& setting) {
+  if (setting.values.size() > kMaxOffsets) {
+    return fail(EINVAL, "has too many offsets", fmt::format("give at most {}", kMaxOffsets));
+  }
+  std::vector<std::uint64_t> offsets;
+  for (const std::string& value : setting.values) {
+    const std::string_view text = trim(value);
+    const bool hex = text.starts_with("0x") || text.starts_with("0X");
+    const auto offset = parse_number<std::uint64_t>(text.substr(hex ? 2 : 0), hex ? 16 : 10);
+    if (!offset) {
+      return fail(EINVAL, fmt::format("\"{}\" is not an offset", printable(value)),
+                  "write the function's position in the file, like 0x1139");
+    }
+    if (std::count(offsets.begin(), offsets.end(), *offset) == 0) offsets.push_back(*offset);
+  }
+  return offsets;
+}
+
+Result<> apply(const Setting& setting, TriggerConfig& trigger) {
+  const std::string& key = setting.key.back();
+  if (key == "on") return assign(trigger.on, enum_value<TriggerKind>(setting, words(kKindNames)));
+  if (key == "enabled") return assign(trigger.enabled, bool_value(setting));
+  if (key == "match") return assign(trigger.match, match_value(setting));
+  if (key == "scope") return assign(trigger.scope, enum_value<Scope>(setting, words(kScopeNames)));
+  if (key == "rate") return assign(trigger.rate, rate_value(setting));
+  if (key == "handled") return assign(trigger.handled, bool_value(setting));
+  if (key == "function" || key == "symbol") return assign(trigger.function, text_value(setting));
+  if (key == "offset") return assign(trigger.offsets, offsets_value(setting));
+  if (key == "binary") {
+    ITRACE_CHECK(assign(trigger.binary, text_value(setting)));
+    if (trigger.binary.empty() || trigger.binary.starts_with('/')) return {};
+    return fail(EINVAL, fmt::format("\"{}\" is not an absolute path", printable(trigger.binary)),
+                "write it like /usr/bin/nginx");
+  }
+  if (Matcher::parse({key + "=1"}) && key.find('/') == std::string::npos) {
+    const std::string term = printable(key + "=" + join(setting.values, ","));
+    return fail(EINVAL, "unknown key",
+                setting.file.empty() ? fmt::format("did you mean match={}?", term)
+                                     : fmt::format("did you mean match = [\"{}\"]?", term));
+  }
+  return fail(EINVAL, "unknown key",
+              suggest(key, {"on", "enabled", "match", "scope", "rate", "handled", "binary",
+                            "function", "symbol", "offset"}));
+}
+
+// The checks that need every key. `said_on` is whether the kind was given.
+Result<> complete(TriggerConfig& trigger, bool said_on) {
+  const bool names_code = !trigger.function.empty() || !trigger.offsets.empty();
+  const bool probes = names_code || !trigger.binary.empty();
+  if (!said_on) {
+    const auto by_name = choose(trigger.name, words(kKindNames));
+    if (!by_name && !probes) {
+      return fail(EINVAL, "does not say what fires it",
+                  "set on to \"crash\", \"oom\", \"function\" or \"request\"");
+    }
+    trigger.on = by_name ? static_cast<TriggerKind>(*by_name) : TriggerKind::kFunction;
+  }
+  if (trigger.handled && trigger.on != TriggerKind::kCrash) {
+    return fail(EINVAL, "handled applies to crash triggers only", "remove it");
+  }
+  if (trigger.on != TriggerKind::kFunction) {
+    if (!probes) return {};
+    return fail(EINVAL, "binary, function and offset apply to function triggers only",
+                "remove them, or set on to \"function\"");
+  }
+  if (trigger.binary.empty()) {
+    return fail(EINVAL, "names no binary", "set binary to the path of the program or library");
+  }
+  if (!names_code) return fail(EINVAL, "names no function", "set function to its name");
+  return {};
+}
+
+bool is_trigger_name(const std::string& name) {
+  return !name.empty() && name.size() <= kMaxNameLength &&
+         std::all_of(name.begin(), name.end(), [](char c) {
+           return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+                  c == '-' || c == '_';
+         });
+}
+
+}  // namespace
+
+Result<TriggerConfig> build_trigger(const std::string& name, const std::vector<Setting>& settings) {
+  TriggerConfig trigger;
+  trigger.name = name;
+  Setting table;  // Where the trigger was last opened.
+  table.key = {"trigger " + name};
+  bool said_on = false;
+  for (const Setting& setting : settings) {
+    if (setting.shape == Setting::Shape::kTable && setting.key.size() == 2) {
+      table = setting;
+      continue;
+    }
+    if (auto done = apply(setting, trigger); !done) return fail_in(setting.where(), done.error());
+    said_on = said_on || setting.key.back() == "on";
+  }
+  if (!is_trigger_name(name)) {
+    return fail(EINVAL, table.where() + ": not a valid name",
+                "use 1 to 64 letters, digits, '-' and '_'");
+  }
+  if (auto done = complete(trigger, said_on); !done) return fail_in(table.where(), done.error());
+  return trigger;
+}
+
+}  // namespace config
+
+std::string_view name_of(TriggerKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
+
+std::string_view name_of(Scope scope) { return kScopeNames.at(static_cast<std::size_t>(scope)); }
+
+std::string Rate::text() const {
+  constexpr std::array<std::pair<std::string_view, Duration>, 5> kUnits{{
+      {"d", std::chrono::hours{24}},
+      {"h", std::chrono::hours{1}},
+      {"min", std::chrono::minutes{1}},
+      {"s", std::chrono::seconds{1}},
+      {"ms", std::chrono::milliseconds{1}},
+  }};
+  for (const auto& [unit, length] : kUnits) {
+    if (period == length) return fmt::format("{}/{}", count, unit);
+    if ((period % length).count() == 0) return fmt::format("{}/{}{}", count, period / length, unit);
+  }
+  return fmt::format("{}/{}ns", count, period.count());
+}
+
+Result<TriggerConfig> parse_trigger(const std::string& name,
+                                    const std::vector<std::string>& settings) {
+  if (settings.size() > kMaxSettings) {
+    return fail(EINVAL, "too many settings", fmt::format("give at most {}", kMaxSettings));
+  }
+  std::vector<config::Setting> parsed;
+  for (const std::string& text : settings) {
+    const auto equals = text.find('=');
+    if (equals == std::string::npos || text.size() > kMaxValueLength ||
+        text.find('\0') != std::string::npos) {
+      return fail(EINVAL, fmt::format("\"{}\" is not a setting", printable(text.substr(0, 200))),
+                  "write KEY=VALUE, like on=crash or match=comm=nginx, in at most 4096 bytes");
+    }
+    config::Setting setting;
+    setting.key = {std::string{trim(std::string_view{text}.substr(0, equals))}};
+    setting.values = {text.substr(equals + 1)};
+    const auto earlier = std::find_if(parsed.begin(), parsed.end(),
+                                      [&](const auto& other) { return other.key == setting.key; });
+    if (earlier == parsed.end()) {
+      parsed.push_back(std::move(setting));
+    } else if (setting.key[0] == "match" || setting.key[0] == "offset") {
+      earlier->values.push_back(setting.values[0]);
+    } else {
+      return fail(EINVAL, setting.where() + " is given twice", "keep only one of the two");
+    }
+  }
+  return config::build_trigger(name, parsed);
+}
+
+}  // namespace itrace
