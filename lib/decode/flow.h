@@ -18,8 +18,11 @@ struct Routine {
   enum class Role : std::uint8_t {
     kPlain,
     kUnknown,  // Stands for all code of a file whose functions are not known.
+    kUnnamed,  // Known only from the unwind tables, and so perhaps part of another.
     kStub,     // In a PLT.
     kSetjmp,
+    kUnwinds,  // longjmp, or the throwing of an exception.
+    kResumesUnwinding,
     kSwitchesContext,
   };
 
@@ -48,9 +51,12 @@ struct FrameEvent {
   // Of the frame, counted from the one that the thread's trace begins in, so it may be negative.
   std::int32_t depth = 0;
   Cause cause = Cause::kCall;
-  // The frame's call is in the trace. A frame that is older than the trace is never entered: it
-  // is only left.
+  // The frame's call is in the trace. One that was found after a gap or a switch is entered
+  // without it. One that is older than the trace is never entered: it is only left, when no
+  // entered frame is open. The last event of a thread leaves the outermost frame that was seen.
   bool called = false;
+  // The frame has been left before, when its context was suspended.
+  bool resumed = false;
   std::uint64_t from = 0;  // The instruction that made the transfer, or zero.
   std::uint64_t to = 0;    // Where it led, or zero.
 };

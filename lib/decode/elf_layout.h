@@ -1,0 +1,35 @@
+// What an ELF file's program headers say.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/base/bytes.h"
+
+namespace itrace::decode {
+
+struct ElfLayout {
+  struct Load {
+    std::uint64_t address = 0;
+    std::uint64_t file_offset = 0;
+    std::uint64_t file_size = 0;
+    bool executable = false;
+  };
+
+  // Empty for anything that is not ELF.
+  static ElfLayout of(Bytes file);
+
+  std::vector<Load> loads;  // By address; at most 256.
+  std::string build_id;     // In hex. May be empty.
+  bool is_64_bit = true;
+};
+
+// The GNU build id among ELF notes, in hex, or empty.
+std::string build_id_in_notes(Bytes notes);
+
+// Older perf files pad every id to 20 bytes with zeros. An empty id equals none.
+bool same_build_id(std::string_view one, std::string_view other);
+
+}  // namespace itrace::decode
