@@ -9,5 +9,7 @@ set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS "-O1;-g0"
 # show
 
 # export
+target_sources(itracectl PRIVATE export.cc export_target.cc progress.cc)
+target_link_libraries(itracectl PRIVATE itrace_export)
 
 # doctor and trigger resolve

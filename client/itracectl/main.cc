@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
       // Reading them.
 
       // Exporting them.
+      ctl::export_command(),
 
       // The recorder.
 
