@@ -18,6 +18,8 @@ class Snapshot;
 class StoreStatus;
 }  // namespace v1
 
+class CodeShelf;
+
 // A snapshot being written. It leaves nothing behind unless it is published.
 class PendingSnapshot {
  public:
@@ -83,6 +85,12 @@ class Store {
 
   // The folder of the code cache, on the same file system.
   virtual const std::string& code_dir() const = 0;
+  // The files in that folder.
+  virtual CodeShelf& code_shelf() = 0;
+  // Makes room for a copy of code, which counts as taken for as long as the result lives.
+  virtual Result<std::shared_ptr<void>> reserve_code(std::uint64_t bytes) = 0;
+  // Quick. The configured max_size, in bytes.
+  virtual std::uint64_t max_size() const = 0;
 };
 
 }  // namespace itrace

@@ -1,0 +1,92 @@
+#include "daemon/code/code_cache.h"
+
+#include <fmt/core.h>
+#include <sys/eventfd.h>
+
+#include "daemon/code/copier.h"
+#include "daemon/store/code_shelf.h"
+#include "daemon/store/store.h"
+
+namespace itrace {
+namespace {
+
+class ChildCodeCache final : public CodeCache {
+ public:
+  ChildCodeCache(Store& store, const CodeConfig& config, std::string program, UniqueFd cancel)
+      : store_(store), copier_(store, config, std::move(program), std::move(cancel)) {}
+
+  void configure(const CodeConfig& config) override { copier_.configure(config); }
+
+  void save(std::vector<Request> requests, bool backlog) override {
+    std::vector<code::Job> jobs;
+    jobs.reserve(requests.size());
+    for (Request& request : requests) {
+      jobs.push_back({.file = std::move(request.file),
+                      .done = std::move(request.done),
+                      .urgency = backlog ? code::Urgency::kBacklog : code::Urgency::kFresh});
+    }
+    if (!jobs.empty()) copier_.queue().push(std::move(jobs));
+  }
+
+  void hurry(std::uint64_t inode) override { copier_.queue().hurry(inode); }
+
+  void save_vdso(Done done) override {
+    MappedFile file;
+    file.path = "[vdso]";
+    save_now(code::Kind::kVdso, std::move(file), std::move(done));
+  }
+
+  void save_kernel_symbols(Done done) override {
+    MappedFile file;
+    file.path = "/proc/kallsyms";
+    save_now(code::Kind::kKernelSymbols, std::move(file), std::move(done));
+  }
+
+  void save_jit_map(std::int32_t pid, std::int32_t namespace_pid, std::uint32_t uid,
+                    std::uint32_t gid, Done done) override {
+    MappedFile file;
+    file.path = fmt::format("/tmp/perf-{}.map", namespace_pid != 0 ? namespace_pid : pid);
+    file.pid = pid;
+    file.uid = uid;
+    file.gid = gid;
+    save_now(code::Kind::kJitMap, std::move(file), std::move(done));
+  }
+
+  CodeHandle restore(SavedCode code) override {
+    if (code.problem.empty()) {
+      if (CodeHandle handle = code::shelf_handle(store_.code_shelf(), code)) return handle;
+      code.problem = "its copy was deleted while the daemon was down";
+    }
+    return std::make_shared<SavedCode>(std::move(code));
+  }
+
+  void start_collecting() override { store_.code_shelf().start_collecting(); }
+
+  std::string path_of(const SavedCode& code) const override {
+    return store_.code_dir() + "/" + code.digest;
+  }
+
+ private:
+  void save_now(code::Kind kind, MappedFile file, Done done) {
+    std::vector<code::Job> jobs;
+    jobs.push_back({.kind = kind,
+                    .file = std::move(file),
+                    .done = std::move(done),
+                    .urgency = code::Urgency::kNeeded});
+    copier_.queue().push(std::move(jobs));
+  }
+
+  Store& store_;
+  code::Copier copier_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<CodeCache>> CodeCache::open(Store& store, const CodeConfig& config) {
+  ITRACE_TRY(program, sibling_program("itraced-saver"));
+  UniqueFd cancel{::eventfd(0, EFD_CLOEXEC)};
+  if (!cancel) return fail_errno(errno, "making an eventfd");
+  return std::make_unique<ChildCodeCache>(store, config, std::move(program), std::move(cancel));
+}
+
+}  // namespace itrace

@@ -1,0 +1,255 @@
+#include "daemon/code/saver/source.h"
+
+#include <elf.h>
+#include <fmt/core.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+
+#include "daemon/code/saver/elf_facts.h"
+#include "lib/base/text.h"
+
+namespace itrace::code {
+namespace {
+
+// Larger files are kept out of the page cache.
+constexpr std::uint64_t kLargeFile = 8 * kMiB;
+constexpr std::size_t kLoadStep = 256 * kKiB;
+constexpr std::uint64_t kMaxKernelSymbols = 256 * kMiB;
+
+MutableBytes step_buffer() {
+  static std::vector<std::uint8_t> buffer(kStepBytes);
+  return buffer;
+}
+
+VersionKey key_of(std::string_view text) {
+  Digest digest{};
+  ::EVP_Digest(text.data(), text.size(), digest.data(), nullptr, ::EVP_sha256(), nullptr);
+  return load<VersionKey>(digest, 0);
+}
+
+Result<UniqueFd> memory_file(Bytes content) {
+  UniqueFd file{::memfd_create("itraced-saver", MFD_CLOEXEC)};
+  if (!file) return fail_errno(errno, "making a file in memory");
+  ITRACE_CHECK(write_all(file.get(), content));
+  return file;
+}
+
+Result<Located> own_vdso(Answer& answer) {
+  const std::string maps = read_file("/proc/self/maps").value_or("");
+  const std::uint64_t start = ::getauxval(AT_SYSINFO_EHDR);
+  const std::string prefix = fmt::format("{:08x}-", start);
+  for (std::string_view line : split(maps, '\n')) {
+    if (start == 0 || !line.starts_with(prefix)) continue;
+    line.remove_prefix(prefix.size());
+    const auto end = parse_number<std::uint64_t>(line.substr(0, line.find(' ')), 16);
+    if (!end) break;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number.
+    const Bytes image{reinterpret_cast<const std::uint8_t*>(start), *end - start};
+    ITRACE_TRY(file, memory_file(image));
+    answer.key = key_of(text_of(image));
+    return Located{
+        .file = std::move(file), .stamp = {.inode = 1, .size = image.size()}, .local = true};
+  }
+  return fail(ENOEXEC, "the kernel has no vdso");
+}
+
+// The symbols change only with the kernel's modules, whose use counts are no matter.
+VersionKey kernel_key() {
+  std::string identity = "kallsyms " + read_file("/proc/sys/kernel/random/boot_id").value_or("");
+  const std::string modules = read_file("/proc/modules").value_or("");
+  for (const std::string_view line : split(modules, '\n')) {
+    const auto fields = split(line, ' ');
+    if (fields.size() >= 6) identity += fmt::format("{} {} {}\n", fields[0], fields[1], fields[5]);
+  }
+  return key_of(identity);
+}
+
+// The address of _text, which is among the first symbols.
+Result<std::uint64_t> text_address() {
+  ITRACE_TRY(file, open_file("/proc/kallsyms", O_RDONLY));
+  std::string text;
+  std::array<char, 4096> chunk{};
+  while (text.size() < kStepBytes) {
+    const ssize_t got = ::read(file.get(), chunk.data(), chunk.size());
+    if (got <= 0) break;
+    text.append(chunk.data(), static_cast<std::size_t>(got));
+    const auto found = text.find(" _text\n");
+    if (found == std::string::npos) continue;
+    const auto line = std::string_view{text}.substr(text.rfind('\n', found) + 1);
+    const auto address = parse_number<std::uint64_t>(line.substr(0, line.find(' ')), 16);
+    if (address.value_or(0) != 0) return *address;
+    return fail(EPERM, "the kernel hides its addresses",
+                "grant CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1");
+  }
+  return fail(ENOEXEC, "/proc/kallsyms has no symbol _text");
+}
+
+Result<Located> kernel_symbols(const Order& order, Answer& answer) {
+  answer.key = kernel_key();
+  Located found{.file = {}, .stamp = {.inode = load<std::uint64_t>(answer.key, 0)}, .local = true};
+  if (found.stamp == order.known) return found;
+  ITRACE_TRY(address, text_address());
+  answer.text_address = address;
+  read_build_id(bytes_of(read_file("/sys/kernel/notes").value_or("")), 0, 4, answer);
+  answer.build_id_offset = 0;
+  ITRACE_TRY(file, memory_file({}));
+  found.file = std::move(file);
+  return found;
+}
+
+Result<Located> locate(Locator& locator, const Order& order, Answer& answer) {
+  if (order.kind == Kind::kVdso) return own_vdso(answer);
+  if (order.kind == Kind::kKernelSymbols) return kernel_symbols(order, answer);
+  return order.kind == Kind::kElf ? locator.find_mapped(order) : Locator::find_jit_map(order);
+}
+
+bool is_named(const Order& order, const Stamp& stamp) {
+  const auto root = open_file("/", O_PATH);
+  if (!root) return false;
+  const auto pinned = pin_path(root->get(), text_in(order.text));
+  struct stat status {};
+  return pinned && ::fstat(pinned->get(), &status) == 0 && stamp_of(status) == stamp;
+}
+
+}  // namespace
+
+std::unique_ptr<Source> Source::open(Locator& locator, const Order& order, Answer& answer) {
+  auto found = locate(locator, order, answer);
+  if (!found) {
+    answer.outcome = found.error().code == ENOENT ? Outcome::kGone : Outcome::kFailed;
+    set_text(answer.problem, found.error().describe());
+    return nullptr;
+  }
+  if (!found->file) {
+    answer.outcome = Outcome::kUnchanged;
+    return nullptr;
+  }
+  answer.stamp = found->stamp;
+  answer.size = found->stamp.size;
+  answer.owner = found->owner;
+  answer.local = found->local;
+  answer.by_name = order.kind == Kind::kElf && found->local && is_named(order, found->stamp);
+  if (order.kind == Kind::kElf || order.kind == Kind::kVdso) {
+    if (const auto read = read_elf_facts(found->file.get(), answer); !read) {
+      answer.outcome = read.error().code == ENOEXEC ? Outcome::kUnusable : Outcome::kFailed;
+      set_text(answer.problem, read.error().describe());
+      return nullptr;
+    }
+  }
+  if (order.kind == Kind::kElf || order.kind == Kind::kJitMap) {
+    // Device numbers are reused, and images may have fixed times: so the build id counts too.
+    answer.key = key_of(fmt::format("{} {} {}", found->file_system,
+                                    to_hex(object_bytes(found->stamp)), to_hex(answer.build_id)));
+  }
+  answer.outcome = Outcome::kDone;
+  return std::make_unique<Source>(order.kind, std::move(found->file), found->stamp);
+}
+
+Source::Source(Kind kind, UniqueFd file, const Stamp& stamp)
+    : kind_(kind), file_(std::move(file)), stamp_(stamp) {
+  // Without readahead, read_step() can tell which pages it alone brought in.
+  if (stamp_.size > kLargeFile) ::posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
+}
+
+Result<bool> Source::load(Answer& answer) {
+  if (!stream_) {
+    ITRACE_TRY(stream, open_file("/proc/kallsyms", O_RDONLY));
+    stream_ = std::move(stream);
+  }
+  const MutableBytes buffer = step_buffer();
+  for (std::size_t loaded = 0; loaded < kLoadStep;) {
+    const ssize_t got = ::read(stream_.get(), buffer.data(), kLoadStep);
+    if (got < 0) return fail_errno(errno, "reading /proc/kallsyms");
+    const auto count = static_cast<std::size_t>(got);
+    ITRACE_CHECK(write_all(file_.get(), buffer.first(count)));
+    loaded += count;
+    stamp_.size += count;
+    answer.size = stamp_.size;
+    if (count == 0) return true;
+  }
+  if (stamp_.size > kMaxKernelSymbols) return fail(EFBIG, "/proc/kallsyms is too large");
+  return false;
+}
+
+Result<Bytes> Source::read_step(MutableBytes buffer) {
+  buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), stamp_.size - offset_));
+  std::size_t cached = buffer.size();
+  std::size_t filled = 0;
+  if (stamp_.size > kLargeFile) {
+    const iovec whole{buffer.data(), buffer.size()};
+    const ssize_t got = ::preadv2(file_.get(), &whole, 1, static_cast<off_t>(offset_), RWF_NOWAIT);
+    if (got >= 0 || errno == EAGAIN) {
+      cached = filled = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
+    }
+  }
+  while (filled < buffer.size()) {
+    const ssize_t got = ::pread(file_.get(), buffer.data() + filled, buffer.size() - filled,
+                                static_cast<off_t>(offset_ + filled));
+    if (got < 0) return fail_errno(errno, "reading the file");
+    if (got == 0) return fail(ESTALE, "the file shrank while it was copied");
+    filled += static_cast<std::size_t>(got);
+  }
+  if (cached < filled) {  // Pages that a process has mapped stay.
+    ::posix_fadvise(file_.get(), static_cast<off_t>(offset_ + cached),
+                    static_cast<off_t>(filled - cached), POSIX_FADV_DONTNEED);
+  }
+  return buffer;
+}
+
+Result<> Source::write_step(const std::string& target, Bytes bytes) {
+  if (!output_) {
+    ITRACE_TRY(output, open_file(target, O_WRONLY | O_CREAT | O_EXCL, 0600));
+    output_ = std::move(output);
+  }
+  if (auto wrote = write_all(output_.get(), bytes); !wrote) {
+    return fail_errno(wrote.error().code, "writing the copy");
+  }
+  // Keep few dirty pages, so that no snapshot's sync has to wait behind them.
+  const auto offset = static_cast<off_t>(offset_);
+  ::sync_file_range(output_.get(), offset, 0, SYNC_FILE_RANGE_WRITE);
+  if (offset_ >= kLargeFile) {
+    const off_t old = offset - static_cast<off_t>(kLargeFile);
+    if (::sync_file_range(output_.get(), old, kStepBytes, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
+        (errno == EIO || errno == ENOSPC)) {
+      return fail_errno(errno, "writing the copy");
+    }
+    ::posix_fadvise(output_.get(), 0, old + static_cast<off_t>(kStepBytes), POSIX_FADV_DONTNEED);
+  }
+  return {};
+}
+
+Result<> Source::finish(Answer& answer) {
+  offset_ = 0;
+  output_.reset();
+  if (::EVP_DigestFinal_ex(hash_.get(), answer.digest.data(), nullptr) != 1) {
+    return fail(EIO, "hashing failed");
+  }
+  if (kind_ != Kind::kElf) return {};  // A JIT map only grows.
+  struct stat status {};
+  if (::fstat(file_.get(), &status) != 0) return fail_errno(errno, "examining the file");
+  const Stamp now = stamp_of(status);
+  if (now.size != stamp_.size || now.modified_ns != stamp_.modified_ns) {
+    return fail(ESTALE, "the file was changed while it was copied");
+  }
+  return {};
+}
+
+Result<bool> Source::copy(const std::string& target, Answer& answer) {
+  if (offset_ == 0 && ::EVP_DigestInit_ex(hash_.get(), ::EVP_sha256(), nullptr) != 1) {
+    return fail(EIO, "SHA-256 is not available");
+  }
+  ITRACE_TRY(bytes, read_step(step_buffer()));
+  if (::EVP_DigestUpdate(hash_.get(), bytes.data(), bytes.size()) != 1) {
+    return fail(EIO, "hashing failed");
+  }
+  if (!target.empty()) ITRACE_CHECK(write_step(target, bytes));
+  offset_ += bytes.size();
+  if (offset_ < stamp_.size) return false;
+  ITRACE_CHECK(finish(answer));
+  return true;
+}
+
+}  // namespace itrace::code

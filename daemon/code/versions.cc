@@ -1,0 +1,69 @@
+#include "daemon/code/versions.h"
+
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "daemon/store/code_shelf.h"
+
+namespace itrace::code {
+
+std::uint64_t device_of(const MappedFile& file) { return makedev(file.major, file.minor); }
+
+CodeHandle shelf_handle(CodeShelf& shelf, SavedCode code) {
+  struct Held {
+    SavedCode code;
+    CodeShelf::Hold hold;
+  };
+  auto hold = shelf.hold(code.digest, code.owner);
+  if (!hold) return nullptr;
+  const auto held = std::make_shared<Held>(Held{std::move(code), std::move(hold)});
+  return {held, &held->code};
+}
+
+bool Version::settled(const CodeShelf& shelf) const {
+  if (in_transfer) return true;
+  return code.problem.empty() ? shelf.size_of(code.digest).has_value() : Clock::now() < retry_at;
+}
+
+CodeHandle Version::make_handle(CodeShelf& shelf) {
+  CodeHandle made = handle.lock();
+  if (made && made->problem == code.problem && made->digest == code.digest) return made;
+  made = code.problem.empty() ? shelf_handle(shelf, code) : std::make_shared<SavedCode>(code);
+  handle = made;
+  return made;
+}
+
+Versions::Key Versions::key_of(const Job& job) {
+  const MappedFile& file = job.file;
+  if (job.kind == Kind::kJitMap) return {job.kind, file.uid, file.pid, 0, file.path};
+  return {job.kind, device_of(file), file.inode, file.generation, file.path};
+}
+
+Sighting* Versions::find(const Job& job) {
+  const auto found = sightings_.find(key_of(job));
+  return found == sightings_.end() ? nullptr : &found->second;
+}
+
+void Versions::record(const Job& job, Sighting sighting) {
+  if (sightings_.size() >= kMaxSightings) {
+    std::vector<Clock::time_point> times;
+    times.reserve(sightings_.size());
+    for (const auto& [key, each] : sightings_) times.push_back(each.verified);
+    const auto cut = times.begin() + kMaxSightings / 4;
+    std::nth_element(times.begin(), cut, times.end());
+    std::erase_if(sightings_, [&](const auto& each) { return each.second.verified <= *cut; });
+  }
+  sightings_[key_of(job)] = std::move(sighting);
+}
+
+std::shared_ptr<Version> Versions::version(const VersionKey& key) {
+  if (versions_.size() >= 2 * kMaxSightings) {
+    std::erase_if(versions_, [](const auto& each) { return each.second.expired(); });
+  }
+  auto version = versions_[key].lock();
+  if (!version) versions_[key] = version = std::make_shared<Version>();
+  return version;
+}
+
+}  // namespace itrace::code

@@ -1,0 +1,74 @@
+// What is known about each snapshot on disk, and whether it is whole.
+//
+// Parsing thousands of JSON manifests would take many seconds, so the folder `index` caches each
+// in binary. A cached record is believed only while its manifest is unchanged. Safe on any thread.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lib/base/error.h"
+#include "lib/base/match.h"
+
+namespace itrace {
+
+namespace v1 {
+class Snapshot;
+}  // namespace v1
+
+class CodeShelf;
+struct StoreLayout;
+
+struct Footprint {
+  std::uint64_t own_bytes = 0;     // On disk, without the files shared with the code shelf.
+  std::uint64_t shared_bytes = 0;  // Those files.
+  std::uint64_t length = 0;        // The sum of all files' lengths.
+};
+
+// The little that the store keeps in memory for each snapshot.
+struct Card {
+  std::string service;  // At most kMaxServiceLength; longer names end in a hash.
+  std::int64_t time_ns = 0;
+  Footprint footprint;
+};
+
+inline constexpr std::size_t kMaxServiceLength = 160;
+std::string service_key(const std::string& service);
+
+// Whether `id` is a harmless file name: letters, digits, '-', '_' and '.', not first.
+bool is_snapshot_id(const std::string& id);
+
+// Whether the process that fired the trigger matches or, where none did, any in the snapshot.
+bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest);
+
+class Catalog {
+ public:
+  struct Survey {
+    Footprint footprint;
+    std::vector<std::uint64_t> code;        // The inodes that it shares with the shelf.
+    std::vector<std::uint64_t> last_links;  // Those that no other snapshot links.
+  };
+
+  // Both must outlive the catalog.
+  Catalog(const StoreLayout& layout, const CodeShelf& shelf) : layout_(layout), shelf_(shelf) {}
+
+  Result<Survey> survey(int folder) const;
+  // Caches what has just been published.
+  Card record(const std::string& id, const v1::Snapshot& manifest, const Footprint& size) const;
+  void forget(const std::string& id) const;
+
+  // A damaged snapshot has a card too.
+  Card card(const std::string& id) const;
+  // The manifest, with `id`, `path`, `size_bytes`, `damaged` and `damage` filled in. False if the
+  // folder has gone.
+  bool describe(const std::string& id, const Card& card, v1::Snapshot& manifest) const;
+
+ private:
+  Result<> read(const std::string& id, int folder, v1::Snapshot& manifest) const;
+
+  const StoreLayout& layout_;
+  const CodeShelf& shelf_;
+};
+
+}  // namespace itrace

@@ -1,0 +1,145 @@
+#include "daemon/store/draft.h"
+
+#include <fmt/core.h>
+
+#include <set>
+#include <vector>
+
+#include "daemon/store/layout.h"
+#include "itrace/v1/snapshot.pb.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+#include "lib/snapshot/folder.h"
+#include "lib/snapshot/manifest.h"
+
+namespace itrace {
+namespace {
+
+constexpr std::uint64_t kFolderBytes = 4 * kKiB;
+
+class Draft final : public PendingSnapshot {
+ public:
+  Draft(const StoreLayout& layout, const Catalog& catalog, const std::string& id,
+        std::uint64_t bytes, DraftHost host)
+      : layout_(layout), catalog_(catalog), id_(id), bytes_(bytes), host_(std::move(host)) {}
+
+  ~Draft() override {
+    if (!folder_ || published_) return;
+    const auto gone = remove_tree(layout_.incomplete.get(), name_);
+    if (!gone) log::warn("discarding snapshot {}: {}", id_, gone.error().describe());
+  }
+
+  Result<> start() {
+    const int parent = layout_.incomplete.get();
+    if (::mkdirat(parent, name_.c_str(), 0700) != 0) {
+      return fail_errno(errno, "making the snapshot's folder");
+    }
+    auto folder = open_at(parent, name_, O_RDONLY | O_DIRECTORY);
+    if (!folder) {
+      ::unlinkat(parent, name_.c_str(), AT_REMOVEDIR);
+      return fail(folder.error());
+    }
+    folder_ = std::move(*folder);
+    return layout_.share(parent, name_, true);
+  }
+
+  Result<UniqueFd> create(const std::string& name) override {
+    ITRACE_CHECK(make_parents(name));
+    ITRACE_TRY(file, open_at(folder_.get(), name, O_RDWR | O_CREAT | O_EXCL, 0600));
+    ITRACE_CHECK(layout_.share(folder_.get(), name, false));
+    // The same open file, so that no write error can be missed between its close and our sync.
+    UniqueFd own{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)};
+    if (!own) return fail_errno(errno, "opening a file of the snapshot");
+    files_.emplace_back(name, std::move(own));
+    return std::move(file);
+  }
+
+  Result<> link(const std::string& source, const std::string& name) override {
+    ITRACE_CHECK(make_parents(name));
+    if (::linkat(AT_FDCWD, source.c_str(), folder_.get(), name.c_str(), 0) == 0) return {};
+    const int cause = errno;
+    return fail_errno(cause, "linking " + printable(name));
+  }
+
+  // Only the written files and the two folders that name the snapshot are synced. The folders
+  // between them were made earlier, so a journal has committed them by then; linked code is
+  // durable already.
+  Result<> publish(v1::Snapshot& manifest) override {
+    if (published_) return fail(EINVAL, "the snapshot is already published");
+    start_writeback();
+    manifest.set_format_version(kFormatVersion);
+    manifest.set_id(id_);
+    ITRACE_TRY(text, manifest_text(manifest));
+    ITRACE_CHECK(grow(text.size()));
+    ITRACE_TRY(file, create(kManifestName));
+    if (auto wrote = write_all(file.get(), bytes_of(text)); !wrote) {
+      return fail_in(kManifestName, wrote.error());
+    }
+    start_writeback();
+    ITRACE_TRY(survey, catalog_.survey(folder_.get()));
+    ITRACE_CHECK(host_.allow(survey.footprint.own_bytes + text.size()));  // With its index record.
+    for (const auto& [name, fd] : files_) ITRACE_CHECK(make_durable(fd.get(), name));
+    ITRACE_CHECK(make_durable(folder_.get(), "the snapshot's folder"));
+    ITRACE_CHECK(host_.commit(name_, manifest, survey));
+    published_ = true;
+    files_.clear();
+    host_ = {};
+    return {};
+  }
+
+ private:
+  // The disk then works on all files at once, and while we do the rest.
+  void start_writeback() {
+    for (; started_ < files_.size(); ++started_) {
+      ::sync_file_range(files_[started_].second.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    }
+  }
+
+  Result<> grow(std::uint64_t bytes) {
+    ITRACE_CHECK(host_.allow(bytes_ + bytes));
+    bytes_ += bytes;
+    return {};
+  }
+
+  Result<> make_parents(const std::string& name) {
+    if (published_ || !is_inner_path(name)) {
+      return fail(EINVAL, fmt::format("\"{}\" cannot be added to the snapshot", printable(name)));
+    }
+    for (auto end = name.find('/'); end != std::string::npos; end = name.find('/', end + 1)) {
+      const std::string parent = name.substr(0, end);
+      if (folders_.contains(parent)) continue;
+      ITRACE_CHECK(grow(kFolderBytes));
+      if (::mkdirat(folder_.get(), parent.c_str(), 0700) != 0) {
+        const int cause = errno;
+        return fail_errno(cause, "making " + printable(parent));
+      }
+      ITRACE_CHECK(layout_.share(folder_.get(), parent, true));
+      folders_.insert(parent);
+    }
+    return {};
+  }
+
+  const StoreLayout& layout_;
+  const Catalog& catalog_;
+  const std::string id_;
+  const std::string name_ = "new-" + id_;
+  std::uint64_t bytes_;
+  DraftHost host_;
+  UniqueFd folder_;
+  std::set<std::string> folders_;
+  std::vector<std::pair<std::string, UniqueFd>> files_;
+  std::size_t started_ = 0;
+  bool published_ = false;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<PendingSnapshot>> open_draft(const StoreLayout& layout,
+                                                    const Catalog& catalog, const std::string& id,
+                                                    std::uint64_t bytes, DraftHost host) {
+  auto draft = std::make_unique<Draft>(layout, catalog, id, bytes, std::move(host));
+  ITRACE_CHECK(draft->start());
+  return draft;
+}
+
+}  // namespace itrace

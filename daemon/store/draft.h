@@ -1,0 +1,27 @@
+// A snapshot's folder while it is being written, in the folder `incomplete`.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "daemon/store/catalog.h"
+#include "daemon/store/store.h"
+
+namespace itrace {
+
+// What a draft needs from the store.
+struct DraftHost {
+  // Fails unless the draft may take this many bytes in all.
+  std::function<Result<>(std::uint64_t bytes)> allow;
+  // Moves the finished folder, which has this name in `incomplete`, into place.
+  std::function<Result<>(const std::string& name, v1::Snapshot&, const Catalog::Survey&)> commit;
+};
+
+// `bytes` is the caller's estimate of the files that it will create. `layout` and `catalog` must
+// outlive the draft.
+Result<std::unique_ptr<PendingSnapshot>> open_draft(const StoreLayout& layout,
+                                                    const Catalog& catalog, const std::string& id,
+                                                    std::uint64_t bytes, DraftHost host);
+
+}  // namespace itrace

@@ -1,0 +1,108 @@
+#include "daemon/store/eviction.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace itrace {
+namespace {
+
+using Indexes = std::vector<std::size_t>;
+
+std::vector<Indexes> by_service(const std::vector<Tenant>& snapshots) {
+  std::vector<Indexes> services;
+  for (std::size_t index = 0; index < snapshots.size(); ++index) {
+    services.resize(std::max(services.size(), snapshots[index].service + 1));
+    services[snapshots[index].service].push_back(index);
+  }
+  return services;
+}
+
+Indexes owned_by(const std::vector<Tenant>& snapshots, std::size_t service) {
+  Indexes own;
+  for (std::size_t index = 0; index < snapshots.size(); ++index) {
+    if (snapshots[index].service == service) own.push_back(index);
+  }
+  return own;
+}
+
+Indexes surplus_of(const std::vector<Tenant>& snapshots, const Indexes& own) {
+  Indexes surplus;
+  for (std::size_t place = 1; place + 1 < own.size(); ++place) {
+    if (snapshots[own[place]].removable) surplus.push_back(own[place]);
+  }
+  return surplus;
+}
+
+std::uint64_t removable_bytes(const std::vector<Tenant>& snapshots, const Indexes& indexes) {
+  std::uint64_t bytes = 0;
+  for (const std::size_t index : indexes) {
+    bytes += snapshots[index].removable ? snapshots[index].bytes : 0;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Indexes over_share(const std::vector<Tenant>& snapshots, std::size_t service, std::uint64_t bytes,
+                   std::uint64_t room) {
+  const Indexes own = owned_by(snapshots, service);
+  std::uint64_t held = removable_bytes(snapshots, own) + bytes;
+  Indexes victims;
+  for (const std::size_t index : surplus_of(snapshots, own)) {
+    if (room >= bytes && held / kShareFactor <= room - bytes) break;
+    victims.push_back(index);
+    held -= snapshots[index].bytes;
+    room += snapshots[index].bytes;
+  }
+  return victims;
+}
+
+Indexes surplus_order(const std::vector<Tenant>& snapshots) {
+  // Each snapshot ranks by the surplus that its service will hold when its turn comes.
+  std::vector<std::pair<std::uint64_t, std::size_t>> ranked;
+  for (const Indexes& own : by_service(snapshots)) {
+    const Indexes surplus = surplus_of(snapshots, own);
+    std::uint64_t held = removable_bytes(snapshots, surplus);
+    for (const std::size_t index : surplus) {
+      ranked.emplace_back(UINT64_MAX - held, index);
+      held -= snapshots[index].bytes;
+    }
+  }
+  std::sort(ranked.begin(), ranked.end());
+  Indexes order;
+  order.reserve(ranked.size());
+  for (const auto& [rank, index] : ranked) order.push_back(index);
+  return order;
+}
+
+Indexes full_order(const std::vector<Tenant>& snapshots) {
+  Indexes firsts;
+  Indexes latests;
+  for (const Indexes& own : by_service(snapshots)) {
+    if (own.size() > 1) firsts.push_back(own.front());
+    if (!own.empty()) latests.push_back(own.back());
+  }
+  Indexes order = surplus_order(snapshots);
+  for (Indexes* group : {&firsts, &latests}) {
+    std::sort(group->begin(), group->end());
+    std::copy_if(group->begin(), group->end(), std::back_inserter(order),
+                 [&](std::size_t index) { return snapshots[index].removable; });
+  }
+  return order;
+}
+
+Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service) {
+  const Indexes own = owned_by(snapshots, service);
+  if (own.empty()) return full_order(snapshots);
+  if (own.size() == 1) {
+    // A store with room for one snapshot alone holds the newest.
+    if (snapshots.size() == 1 && snapshots[0].removable) return {0};
+    return surplus_order(snapshots);
+  }
+  Indexes order = surplus_of(snapshots, own);
+  if (snapshots[own.back()].removable) order.push_back(own.back());  // The new one succeeds it.
+  return order;
+}
+
+}  // namespace itrace
