@@ -28,7 +28,7 @@ std::vector<Option> global_options() {
       {"--cert", "FILE", "Your certificate, for --host [$ITRACE_CERT]"},
       {"--key", "FILE", "Its private key [$ITRACE_KEY]"},
       {"--ca", "FILE", "The authority that signed the hosts' certificates [$ITRACE_CA]"},
-      {"--timeout", "DURATION", "Give up on a daemon that does not answer [60s]"},
+      {"--timeout", "DURATION", "Give up on a daemon that does not answer [2min]"},
       {"--json", "", "Print results as JSON"},
   };
 }
@@ -95,7 +95,7 @@ Result<Globals> read_globals(const Invocation& invocation) {
                  .certificate = setting("--cert", "ITRACE_CERT", ""),
                  .key = setting("--key", "ITRACE_KEY", ""),
                  .ca = setting("--ca", "ITRACE_CA", ""),
-                 .timeout = timeout.value_or(std::chrono::seconds{60}),
+                 .timeout = timeout.value_or(std::chrono::minutes{2}),
                  .json = invocation.has("--json")};
 }
 

@@ -4,6 +4,8 @@ int main(int argc, char** argv) {
   namespace ctl = itrace::ctl;
   const std::vector<ctl::Command> commands{
       // Snapshots.
+      ctl::snapshot_command(), ctl::list_command(), ctl::info_command(), ctl::get_command(),
+      ctl::pin_command(), ctl::unpin_command(), ctl::delete_command(), ctl::perf_command(),
 
       // Reading them.
 
@@ -11,6 +13,9 @@ int main(int argc, char** argv) {
       ctl::export_command(),
 
       // The recorder.
+      ctl::status_command(), ctl::watch_command(), ctl::pause_command(), ctl::resume_command(),
+      ctl::lend_command(), ctl::trigger_add_command(), ctl::trigger_list_command(),
+      ctl::trigger_remove_command(),
 
       // Diagnosis.
   };
