@@ -1,1 +1,1 @@
-itrace_subdirectories(itracectl libitrace crash_hook)
+itrace_subdirectories(itracectl libitrace crash_hook selftest)

@@ -7,7 +7,8 @@ set(share ${CMAKE_INSTALL_DATADIR})
 
 # Programs.
 install(TARGETS itraced itracectl itrace-crash-hook)
-install(TARGETS itraced-keeper itraced-saver DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/itraced)
+install(TARGETS itraced-keeper itraced-saver itraced-selftest
+        DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/itraced)
 
 # libitrace. Its pkg-config and CMake files find the library relative to themselves.
 install(TARGETS itrace EXPORT itrace INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
@@ -54,4 +55,4 @@ add_custom_target(manuals ALL DEPENDS ${pages})
 # What an installation needs, without the tests.
 add_custom_target(programs)
 add_dependencies(programs
-  itraced itraced-keeper itraced-saver itracectl itrace-crash-hook itrace manuals)
+  itraced itraced-keeper itraced-saver itraced-selftest itracectl itrace-crash-hook itrace manuals)

@@ -32,7 +32,7 @@ _itracectl() {
 
   case $previous in
     --format) _itracectl_offer 'perfetto chrome folded lldb calls instructions' && return ;;
-    -o | --output | --socket | --certificate | --key | --ca | =)
+    -o | --output | --socket | --cert | --key | --ca | =)
       compopt -o default 2>/dev/null
       return
       ;;

@@ -25,6 +25,7 @@ function(itrace_proto name)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_USES})
 endfunction()
 
+itrace_proto(itrace_proto_doctor FILES itrace/v1/doctor)
 itrace_proto(itrace_proto_snapshot FILES itrace/v1/snapshot)
 itrace_proto(itrace_proto_recorder FILES itrace/v1/recorder USES itrace_proto_snapshot)
 itrace_proto(itrace_proto_grpc GRPC FILES itrace/v1/recorder

@@ -20,3 +20,9 @@ target_sources(itracectl PRIVATE export.cc export_target.cc progress.cc)
 target_link_libraries(itracectl PRIVATE itrace_export)
 
 # doctor and trigger resolve
+itrace_library(itrace_doctor SOURCES doctor_findings.cc doctor_machine.cc USES itrace_snapshot)
+set(diagnosis doctor.cc doctor_answers.cc doctor_self_test.cc trigger_resolve.cc)
+target_sources(itracectl PRIVATE ${diagnosis})
+set_source_files_properties(${diagnosis} PROPERTIES COMPILE_OPTIONS -O1)
+target_link_libraries(itracectl PRIVATE itrace_doctor itrace_proto_doctor itrace_unwind)
+add_dependencies(itracectl itraced-selftest)

@@ -4,8 +4,14 @@ int main(int argc, char** argv) {
   namespace ctl = itrace::ctl;
   const std::vector<ctl::Command> commands{
       // Snapshots.
-      ctl::snapshot_command(), ctl::list_command(), ctl::info_command(), ctl::get_command(),
-      ctl::pin_command(), ctl::unpin_command(), ctl::delete_command(), ctl::perf_command(),
+      ctl::snapshot_command(),
+      ctl::list_command(),
+      ctl::info_command(),
+      ctl::get_command(),
+      ctl::pin_command(),
+      ctl::unpin_command(),
+      ctl::delete_command(),
+      ctl::perf_command(),
 
       // Reading them.
 
@@ -13,11 +19,18 @@ int main(int argc, char** argv) {
       ctl::export_command(),
 
       // The recorder.
-      ctl::status_command(), ctl::watch_command(), ctl::pause_command(), ctl::resume_command(),
-      ctl::lend_command(), ctl::trigger_add_command(), ctl::trigger_list_command(),
+      ctl::status_command(),
+      ctl::watch_command(),
+      ctl::pause_command(),
+      ctl::resume_command(),
+      ctl::lend_command(),
+      ctl::trigger_add_command(),
+      ctl::trigger_list_command(),
       ctl::trigger_remove_command(),
 
       // Diagnosis.
+      ctl::doctor_command(),
+      ctl::trigger_resolve_command(),
   };
   return ctl::run_command_line(commands, argc, argv);
 }

@@ -1,0 +1,30 @@
+// Records the program of client/selftest through the daemon, and checks what is decoded.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "client/itracectl/command.h"
+#include "client/itracectl/doctor_findings.h"
+
+namespace itrace::decode {
+struct Recording;
+}
+
+namespace itrace::ctl {
+
+// One run of the known program.
+struct KnownRun {
+  std::int32_t pid = 0;
+  std::uint64_t switches = 0;  // How often it left a CPU, as the scheduler counted.
+};
+
+// One finding for each source: kUnknown for those that `daemon` does not record.
+std::vector<Finding> compare_with_known_answers(const decode::Recording& recording,
+                                                const KnownRun& run, const DaemonReport& daemon);
+
+// Takes a snapshot, and deletes it if all is well and the user may. On a busy machine other work
+// can overwrite the history, so a failure is tried again, twice at most.
+std::vector<Finding> self_test(const Globals& globals, const DaemonReport& daemon);
+
+}  // namespace itrace::ctl
