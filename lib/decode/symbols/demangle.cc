@@ -1,19 +1,24 @@
 #include "lib/decode/symbols/demangle.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdlib>
-#include <memory>
+#include <stdexcept>
 #include <utility>
+
+// The demangler behind __cxa_demangle, from GCC's libsupc++. Unlike that, it can be stopped.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
+extern "C" int __gcclibcxx_demangle_callback(const char* symbol,
+                                             void (*write)(const char*, std::size_t, void*),
+                                             void* context);
 
 namespace itrace::decode {
 namespace {
 
 constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kLongestMangledName = 2048;
+// Back references let a symbol of 300 bytes stand for gigabytes.
+constexpr std::size_t kLongestName = 16384;
 constexpr std::string_view kOperator = "operator";
 
 bool is_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
@@ -101,9 +106,17 @@ std::string demangle(std::string_view symbol) {
   if (!symbol.starts_with("_Z") || symbol.size() > kLongestMangledName) return {};
   const bool rust = symbol.find('$') != kNone || symbol.find("..") != kNone;
   const std::string bare{symbol.substr(0, symbol.find_first_of(rust ? "@" : ".@"))};
-  const std::unique_ptr<char, decltype(&std::free)> text{
-      abi::__cxa_demangle(bare.c_str(), nullptr, nullptr, nullptr), &std::free};
-  return text ? text.get() : "";
+  const auto append = [](const char* piece, std::size_t size, void* context) {
+    if (static_cast<std::string*>(context)->append(piece, size).size() > kLongestName) {
+      throw std::length_error{"symbol"};
+    }
+  };
+  std::string text;
+  try {
+    return __gcclibcxx_demangle_callback(bare.c_str(), append, &text) == 0 ? text : "";
+  } catch (const std::length_error&) {
+    return {};
+  }
 }
 
 // "memcpy@@GLIBC_2.14" is "memcpy". A JIT's names may hold an @ of their own.

@@ -59,9 +59,14 @@ Fit fit(std::string_view symbol, const std::string& wanted) {
   return best;
 }
 
+// "add" for "shop::Cart::add(int)".
+std::string_view last_word(std::string_view name) {
+  const std::string_view scoped = name.substr(0, name.find_first_of("(<["));
+  return trim(scoped.substr(scoped.find_last_of(": ~") + 1));
+}
+
 std::string advice(const std::vector<RawSymbol>& symbols, std::string_view name) {
-  std::string_view word = name.substr(0, name.find_first_of("(<"));
-  word.remove_prefix(word.rfind(':') + 1);
+  const std::string_view word = last_word(name);
   // The longest beginning of the word that some function's name contains.
   for (std::size_t length = word.size(); length >= std::max<std::size_t>(1, word.size() / 2);
        --length) {
@@ -88,9 +93,14 @@ Result<std::vector<FunctionEntry>> find_function(const std::string& file, std::s
   const std::vector<RawSymbol> symbols = named_functions(*module);
   const std::string wanted = normalised(name);
 
+  // Saves demangling every symbol of a large program. Only operators are not spelled out in theirs.
+  const std::string_view word =
+      name.find("operator") == std::string_view::npos ? last_word(name) : "";
+
   Fit best = Fit::kInnerScope;
   std::map<std::uint64_t, const RawSymbol*> found;
   for (const RawSymbol& symbol : symbols) {
+    if (symbol.name.find(word) == std::string_view::npos) continue;
     const Fit quality = fit(symbol.name, wanted);
     if (quality > best) found.clear();
     best = std::max(best, quality);
