@@ -28,5 +28,6 @@ endfunction()
 itrace_proto(itrace_proto_doctor FILES itrace/v1/doctor)
 itrace_proto(itrace_proto_snapshot FILES itrace/v1/snapshot)
 itrace_proto(itrace_proto_recorder FILES itrace/v1/recorder USES itrace_proto_snapshot)
+itrace_proto(itrace_proto_report FILES itrace/v1/report USES itrace_proto_snapshot)
 itrace_proto(itrace_proto_grpc GRPC FILES itrace/v1/recorder
              USES itrace_proto_recorder PkgConfig::GRPC)

@@ -14,6 +14,8 @@ target_link_libraries(itracectl PRIVATE itrace_proto_grpc itrace_snapshot itrace
                                         OpenSSL::Crypto)
 
 # show
+target_sources(itracectl PRIVATE show.cc)
+add_subdirectory(show)
 
 # export
 target_sources(itracectl PRIVATE export.cc export_target.cc progress.cc)

@@ -14,6 +14,7 @@ int main(int argc, char** argv) {
       ctl::perf_command(),
 
       // Reading them.
+      ctl::show_command(),
 
       // Exporting them.
       ctl::export_command(),

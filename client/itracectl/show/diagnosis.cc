@@ -1,0 +1,129 @@
+#include <asm/perf_regs.h>
+#include <fmt/core.h>
+#include <linux/perf_event.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "client/itracectl/show/operand.h"
+#include "client/itracectl/show/sections.h"
+#include "lib/decode/unwind/machine_state.h"
+
+namespace itrace::ctl::show {
+namespace {
+
+constexpr std::uint64_t kNullRegion = 0x10000;
+constexpr std::uint64_t kRedZone = 4096;
+constexpr std::size_t kLongestInstruction = 15;
+
+struct Meaning {
+  int signal;
+  int code;  // Zero stands for any that the kernel gives.
+  const char* text;
+};
+
+constexpr std::array<Meaning, 15> kMeanings{{
+    {SIGSEGV, SEGV_MAPERR, "It touched memory that is not mapped"},
+    {SIGSEGV, SEGV_ACCERR, "It touched memory in a way that its protection forbids"},
+    {SIGSEGV, SEGV_PKUERR, "It touched memory that a protection key forbids"},
+    {SIGSEGV, SI_KERNEL, "General protection fault, as from a wild or misaligned pointer"},
+    {SIGBUS, BUS_ADRALN, "It made a misaligned access"},
+    {SIGBUS, BUS_ADRERR, "It touched a mapped file past its end, or the file's storage failed"},
+    {SIGBUS, BUS_MCEERR_AR, "It touched memory that has a hardware error"},
+    {SIGBUS, SI_KERNEL, "Stack segment fault, as from a wild frame pointer"},
+    {SIGFPE, FPE_INTDIV, "An integer division by zero, or one that overflowed"},
+    {SIGFPE, 0, "A floating-point exception"},
+    {SIGILL, 0, "An illegal instruction: a compiler's trap, or one that this CPU lacks"},
+    {SIGTRAP, 0, "It reached a breakpoint or trap instruction"},
+    {SIGSYS, 0, "It made a system call that its seccomp filter forbids"},
+    {SIGXCPU, 0, "It used up its limit of CPU time"},
+    {SIGXFSZ, 0, "It wrote past its limit of file size"},
+}};
+
+// Why the runtime aborts, by a function on the stack. The first that is there counts.
+constexpr std::array<std::pair<std::string_view, const char*>, 13> kAborts{{
+    {"__assert_fail", "An assertion failed."},
+    {"std::__glibcxx_assert_fail", "A check in the C++ library failed."},
+    {"__stack_chk_fail", "A function's stack frame was overwritten."},
+    {"__chk_fail", "_FORTIFY_SOURCE caught a buffer overflow."},
+    {"__cxa_pure_virtual", "It called a pure virtual function."},
+    {"__cxa_throw", "A C++ exception was thrown and not caught."},
+    {"__cxa_rethrow", "A C++ exception was thrown and not caught."},
+    {"std::terminate", "It called std::terminate."},
+    {"malloc_printerr", "The allocator found a double free, a bad pointer or a corrupt heap."},
+    {"free", "The allocator found a double free, a bad pointer or a corrupt heap."},
+    {"cfree", "The allocator found a double free, a bad pointer or a corrupt heap."},
+    {"malloc", "The allocator found a corrupt heap."},
+    {"abort", "It called abort."},
+}};
+
+const char* abort_reason(const Report::Stack& stack) {
+  for (const auto& [function, reason] : kAborts) {
+    for (const Report::Frame& frame : stack.frames()) {
+      std::string_view name = frame.function();
+      if (name.starts_with("__GI_")) name.remove_prefix(std::string_view{"__GI_"}.size());
+      if (name == function) return reason;
+    }
+  }
+  return nullptr;
+}
+
+// A sentence from the registers and the faulting instruction, or nothing.
+std::string explain_fault(const Sample& sample, Report& report) {
+  const auto ip = decode::user_register(sample, PERF_REG_X86_IP);
+  const auto sp = decode::user_register(sample, PERF_REG_X86_SP);
+  const decode::AddressSpace space = sample.thread->process->space_at(sample.time);
+  if (!ip || !sp || sample.register_abi != PERF_SAMPLE_REGS_ABI_64) return {};
+  if (*ip < kNullRegion) return fmt::format("It jumped to {:#x}, as through a null pointer.", *ip);
+  const decode::Segment* segment = space.find(*ip);
+  if (segment == nullptr || !segment->executable) {
+    return fmt::format("It jumped to {:#x}, where no code is known to be.", *ip);
+  }
+  Bytes code = segment->file->bytes();
+  code = code.subspan(std::min<std::size_t>(segment->offset_of(*ip), code.size()));
+  code = code.first(std::min(code.size(), kLongestInstruction));
+
+  const auto operand = memory_operand(code, sample);
+  const auto first = load<std::uint8_t>(code, load<std::uint8_t>(code, 0) == 0x41 ? 1 : 0);
+  const bool pushes = first == 0xe8 || (first >= 0x50 && first <= 0x57);
+  if (pushes || (operand && operand->address - (*sp - kRedZone) < 2 * kRedZone)) {
+    return "The stack overflowed, or the stack pointer is corrupt.";
+  }
+  if (!operand) return {};
+  report.set_fault_address(operand->address);
+  return fmt::format("{} instruction used address {:#x}, from {}.",
+                     operand->address < kNullRegion ? "Null pointer: the" : "The", operand->address,
+                     operand->text);
+}
+
+}  // namespace
+
+void add_diagnosis(const Inquiry& inquiry, Report& report) {
+  const int signal = report.trigger().signal();
+  const int code = report.trigger().signal_code();
+  if (const char* reason = signal == SIGABRT ? abort_reason(report.stack()) : nullptr) {
+    report.add_diagnosis(reason);
+    return;
+  }
+  // A crash that a hook reported has no code, and no sample.
+  const auto& sample = inquiry.recording().trigger_sample;
+  if (code <= 0) {
+    if (sample)
+      report.add_diagnosis("The signal was sent with kill or raise, not by a fault here.");
+    return;
+  }
+  const std::string detail =
+      sample && (signal == SIGSEGV || signal == SIGBUS) ? explain_fault(*sample, report) : "";
+  const auto* meaning = std::find_if(kMeanings.begin(), kMeanings.end(), [&](const Meaning& known) {
+    return known.signal == signal && (known.code == code || known.code == 0);
+  });
+  // Only a bare address needs the signal's general meaning to go with it.
+  const bool bare = report.fault_address() >= kNullRegion;
+  if (meaning != kMeanings.end() && (detail.empty() || bare)) {
+    report.add_diagnosis(std::string{meaning->text} + ".");
+  }
+  if (!detail.empty()) report.add_diagnosis(detail);
+}
+
+}  // namespace itrace::ctl::show
