@@ -45,7 +45,8 @@ def test_a_clone_makes_a_package_that_outlives_it(start_daemon, scratch, monkeyp
     clone = scratch / "clone"
     run("git", "clone", "--quiet", f"file://{ROOT}", clone)
     # With the same generator, ccache has every object of the clone already.
-    generator = re.search(r"^CMAKE_GENERATOR:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    generator = re.search(r"^CMAKE_GENERATOR:\w+=(.*)", cache, re.MULTILINE)
     run("cmake", "-S", clone, "-B", clone / "build", "-G", generator[1], timeout=600)
     monkeypatch.delenv("ITRACE_BUILD_DIR", raising=False)
     package = run(clone / "scripts/package", timeout=3600).stdout.strip()

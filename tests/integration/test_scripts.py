@@ -1,0 +1,49 @@
+"""The scripts that CI believes: neither may report a problem as a pass."""
+
+import shutil
+
+import pytest
+
+from harness import ROOT, run
+
+
+def project(folder):
+    """A checkout with one source, which includes a header through another."""
+    (folder / "build").mkdir(parents=True)
+    (folder / "lib").mkdir()
+    shutil.copy(ROOT / ".clang-tidy", folder)
+    (folder / "build/compile_commands.json").write_text("[]")
+    (folder / "lib/main.cc").write_text('#include "lib/outer.h"\n')
+    (folder / "lib/outer.h").write_text('#include "inner.h"\n')
+    (folder / "lib/inner.h").write_text("inline int* nothing() { return nullptr; }\n")
+    return folder
+
+
+@pytest.mark.skipif(not (shutil.which("clang-tidy-22") or shutil.which("clang-tidy")),
+                    reason="needs `scripts/install-deps lint`")
+def test_a_clean_result_is_shared_by_checkouts_until_a_header_changes(scratch):
+    def tidy(folder):
+        return run(ROOT / "scripts/tidy.py", "--build", "build", "--cache", scratch / "cache",
+                   "lib/main.cc", cwd=folder, check=False)
+
+    assert "1 clean" in tidy(project(scratch / "first")).stderr
+    second = project(scratch / "second")
+    assert "1 unchanged" in tidy(second).stderr
+    (second / "lib/inner.h").write_text("inline int* nothing() { return 0; }\n")
+    for _ in range(2):
+        result = tidy(second)
+        assert result.returncode == 1 and "modernize-use-nullptr" in result.stdout
+
+
+@pytest.mark.parametrize("cases, status, line", [
+    ("<testcase/><testcase><skipped/></testcase>", 0, "1 passed, 0 failed, 1 skipped"),
+    ("<testcase><failure/></testcase><testcase><error/></testcase>", 1,
+     "0 passed, 2 failed, 0 skipped"),
+    ("<testcase/>", 139, "1 passed, 1 failed, 0 skipped"),
+    ("", 0, "0 passed, 1 failed, 0 skipped"),
+])
+def test_a_runner_that_dies_or_runs_nothing_counts_as_a_failure(scratch, cases, status, line):
+    (scratch / "report.xml").write_text(f"<testsuite>{cases}</testsuite>")
+    result = run(ROOT / "scripts/count_tests.py", f"{scratch}/report.xml:{status}", check=False)
+    assert result.stdout.splitlines()[-1] == line
+    assert result.returncode == (0 if ", 0 failed" in line else 1)
