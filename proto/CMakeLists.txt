@@ -1,4 +1,5 @@
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/ClientGrpc.cmake)
 
 # itrace_proto(NAME [GRPC] FILES path/under/proto ... [USES target ...])
 function(itrace_proto name)
@@ -30,4 +31,4 @@ itrace_proto(itrace_proto_snapshot FILES itrace/v1/snapshot)
 itrace_proto(itrace_proto_recorder FILES itrace/v1/recorder USES itrace_proto_snapshot)
 itrace_proto(itrace_proto_report FILES itrace/v1/report USES itrace_proto_snapshot)
 itrace_proto(itrace_proto_grpc GRPC FILES itrace/v1/recorder
-             USES itrace_proto_recorder PkgConfig::GRPC)
+             USES itrace_proto_recorder itrace_client_grpc)
