@@ -56,7 +56,7 @@ class Watchers::Watcher final : public Stream<v1::Event> {
 
 StreamResult<v1::Event> Watchers::add(const std::string& identity) {
   ITRACE_TRY(slot, quota_.take(identity));
-  const auto watcher = std::make_shared<Watcher>(std::move(slot));
+  auto watcher = std::make_shared<Watcher>(std::move(slot));
   const std::lock_guard lock{mutex_};
   std::erase_if(watchers_, [](const auto& weak) { return weak.expired(); });
   watchers_.push_back(watcher);
