@@ -161,7 +161,7 @@ std::optional<PacketScanner::Anchor> PacketScanner::next() {
         header_has_ip = false;
         break;
       case ppt_psbend:
-        if (in_header && header_has_ip) return anchor(Anchor::Kind::kSync);
+        if (in_header && header_has_ip) return anchor();
         in_header = false;
         break;
       case ppt_ovf:
@@ -170,14 +170,16 @@ std::optional<PacketScanner::Anchor> PacketScanner::next() {
         break;
       case ppt_fup:
         if (!update_ip(packet.payload.ip)) break;
-        if (after_overflow && !in_header) return anchor(Anchor::Kind::kSync);
+        if (after_overflow && !in_header) return anchor();
         header_has_ip = in_header;
         break;
-      case ppt_tip:
-        if (update_ip(packet.payload.ip)) return anchor(Anchor::Kind::kBranch);
+      case ppt_tip: {
+        const bool was_in_kernel = in_kernel(last_ip_);
+        if (update_ip(packet.payload.ip) && was_in_kernel && !in_kernel(last_ip_)) return anchor();
         break;
+      }
       case ppt_tip_pge:
-        if (update_ip(packet.payload.ip)) return anchor(Anchor::Kind::kEntry);
+        if (update_ip(packet.payload.ip)) return anchor();
         break;
       case ppt_tip_pgd:
         update_ip(packet.payload.ip);
@@ -193,10 +195,10 @@ std::optional<PacketScanner::Anchor> PacketScanner::next() {
   return std::nullopt;
 }
 
-PacketScanner::Anchor PacketScanner::anchor(Anchor::Kind kind) const {
+PacketScanner::Anchor PacketScanner::anchor() const {
   std::uint64_t offset = 0;
   pt_pkt_get_offset(decoder_.get(), &offset);
-  return {kind, last_ip_, offset};
+  return {last_ip_, offset};
 }
 
 void PacketScanner::keep_time(const pt_packet& packet) {

@@ -21,6 +21,8 @@ pt_config make_pt_config(const TraceSetup& setup, Bytes trace);
 // A TSC packet holds 56 bits. `reference` is a whole value from about the same time, or zero.
 std::uint64_t whole_tsc(std::uint64_t tsc, std::uint64_t reference);
 
+inline bool in_kernel(std::uint64_t address) { return address >> 63 != 0; }
+
 // A PSB, with the packets up to its PSBEND.
 struct SyncPoint {
   std::size_t offset = 0;
@@ -36,15 +38,9 @@ void measure_stream(const TraceSetup& setup, TraceStream& stream);
 
 class PacketScanner {
  public:
-  // A place in the trace at which the IP is known.
+  // A place at which decoding can begin: a PSB, the end of an overflow, or a return from the
+  // kernel. Other branches will not do: a CPU may defer their packets past later ones.
   struct Anchor {
-    enum class Kind : std::uint8_t {
-      kBranch,  // An indirect branch or uncompressed return.
-      kEntry,   // Tracing began, as on return from the kernel.
-      kSync,    // A PSB, or the end of an overflow.
-    };
-
-    Kind kind = Kind::kBranch;
     std::uint64_t ip = 0;
     std::size_t end = 0;  // The offset after its packet.
   };
@@ -68,7 +64,7 @@ class PacketScanner {
   bool read(pt_packet& packet);
   void keep_time(const pt_packet& packet);
   bool update_ip(const pt_packet_ip& packet);
-  Anchor anchor(Anchor::Kind kind) const;
+  Anchor anchor() const;
 
   const TraceSetup& setup_;
   Bytes trace_;

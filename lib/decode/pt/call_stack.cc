@@ -170,9 +170,11 @@ void CallStack::jump(bool indirect) {
   Frame& top = frames_.back();
   const Routine& target = *step_.routine;
   if (!top.announced && !top.hidden && frames_.size() > 1) {
-    // Out of a stub: this is the function that was called.
-    top.routine = top.at = &target;
-    if (target.role != Role::kStub) announce(top);
+    // Out of a stub: this is the function that was called, unless the stub names it better.
+    top.at = &target;
+    if (target.role == Role::kStub) return;
+    if (is_known(target) && target.role != Role::kUnnamed) top.routine = &target;
+    announce(top);
     return;
   }
   if (indirect && top.at->role == Role::kSwitchesContext && transfer()) return;

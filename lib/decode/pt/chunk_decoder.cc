@@ -30,8 +30,6 @@ constexpr int kNotWanted = -1000;
 constexpr int kEndlessLoop = -1001;
 constexpr int kTooMuch = -1002;
 
-bool in_kernel(std::uint64_t address) { return address >> 63 != 0; }
-
 class BlockChunkDecoder final : public ChunkDecoder {
  public:
   BlockChunkDecoder(const Recording& recording, const SymbolIndex& symbols, RoutineTable& routines)
@@ -53,10 +51,11 @@ class BlockChunkDecoder final : public ChunkDecoder {
     int status = pt_blk_sync_set(decoder_.get(), kHeadroom);
     for (;;) {
       status = follow(status);
-      if (status == -pte_eos) break;
+      // A stray last byte, such as an editor's newline, hides nothing once tracing has stopped.
+      if (status == -pte_eos || (status == -pte_no_enable && offset() + 1 == buffer_.size())) break;
       const bool skipping = status == kNotWanted || thread_->process->omitted;
       if (!skipping) report(status);
-      if (status == kTooMuch || !resume(status, skipping)) break;
+      if (status == kTooMuch || !resume(skipping)) break;
       status = status_after_resuming_;
     }
     if (chunk.too_long) gap(Gap::Reason::kDamaged, "no PSB for over 4 MiB");
@@ -313,22 +312,18 @@ class BlockChunkDecoder final : public ChunkDecoder {
 
   // libipt can only go on at the next PSB, which may be 100,000 instructions away and belong to
   // another thread. So look for the next place where the IP is known, and write a PSB before it.
-  bool resume(int error, bool skipping) {
+  bool resume(bool skipping) {
     stop(0);
     if (!scanner_) {
       original_.assign(buffer_.begin() + kHeadroom, buffer_.end());
       scanner_.emplace(setup_, original_);
     }
     const std::uint64_t failed_at = offset();
-    const bool trusts_branches = error == -pte_nomap || error == -pte_retstack_empty;
     const Thread* stopped = thread_;
     while (const auto anchor = scanner_->next()) {
       if (anchor->end + kHeadroom <= failed_at) continue;
-      const bool branch = anchor->kind == Anchor::Kind::kBranch;
-      if (branch && !trusts_branches) continue;
       if (const auto tsc = scanner_->tsc()) set_clock(*tsc);
-      if ((!branch || in_kernel(next_ip_)) && !attribute()) continue;
-      if (thread_->process->omitted) continue;
+      if (!attribute()) continue;
       if (view_.code(anchor->ip).empty()) {
         next_ip_ = anchor->ip;
         if (std::exchange(stopped, thread_) != thread_) report(-pte_nomap);
