@@ -142,7 +142,7 @@ Result<UniqueFd> pin_inode(const MountTable::Mount& mount, std::uint64_t inode,
   ITRACE_TRY(folder, open_at(pinned.get(), ".", O_RDONLY | O_DIRECTORY));
   const int fd = ::open_by_handle_at(folder.get(), reinterpret_cast<file_handle*>(handle.data()),
                                      O_PATH | O_CLOEXEC);
-  if (fd < 0) return fail_errno(errno, "looking for it by its inode");
+  if (fd < 0) return fail(ENOENT, "its inode has gone, or we may not look it up");
   return UniqueFd{fd};
 }
 
