@@ -121,6 +121,30 @@ class PltReader {
   std::vector<std::string_view> by_index_;
 };
 
+// The names of IFUNCs by the addresses that their resolvers load, which are their implementations.
+// It is how a crash in a stripped libc is known to be in strlen.
+std::unordered_map<std::uint64_t, std::string_view> implementations(
+    const ElfModule& file, const std::vector<RawSymbol>& symbols) {
+  constexpr std::size_t kLongestResolver = 1024;
+  constexpr std::size_t kLoadLength = 7;  // lea disp32(%rip), %reg
+  std::unordered_map<std::uint64_t, std::string_view> names;
+  for (const RawSymbol& symbol : symbols) {
+    if (!symbol.resolver || !symbol.sized) continue;
+    const std::uint64_t address = file.address_of(symbol.start).value_or(0);
+    const Bytes code = file.bytes_at(address);
+    const std::size_t size = std::min({code.size(), symbol.end - symbol.start, kLongestResolver});
+    for (std::size_t at = 0; at + kLoadLength <= size; ++at) {
+      if ((code[at] & 0xfb) != 0x48 || code[at + 1] != 0x8d || (code[at + 2] & 0xc7) != 5) continue;
+      std::string_view& name = names[displaced(address + at + kLoadLength, code, at + 3)];
+      if (name.empty() ||
+          (symbol.binding == RawSymbol::Binding::kGlobal && symbol.name[0] != '_')) {
+        name = symbol.name;
+      }
+    }
+  }
+  return names;
+}
+
 // Reads the search table of .eh_frame_hdr, in the one encoding that x86 linkers write.
 void add_unnamed(const ElfModule& file, std::vector<RawSymbol>& symbols, Names& names) {
   constexpr std::size_t kTableStart = 12;
@@ -135,6 +159,7 @@ void add_unnamed(const ElfModule& file, std::vector<RawSymbol>& symbols, Names& 
   for (const RawSymbol& symbol : symbols) known.push_back(symbol.start);
   std::sort(known.begin(), known.end());
 
+  const auto chosen_by = implementations(file, symbols);
   const std::string_view file_name = base_name(file.mapped_path()).substr(0, NAME_MAX);
   const std::size_t count =
       std::min<std::size_t>(load<std::uint32_t>(index, 8), (index.size() - kTableStart) / 8);
@@ -146,9 +171,13 @@ void add_unnamed(const ElfModule& file, std::vector<RawSymbol>& symbols, Names& 
     const std::uint64_t entry_address = displaced(base, index, at + 4);
     const Bytes entry = file.bytes_at(entry_address);
     if (displaced(entry_address + 8, entry, 8) != address) continue;
-    names.push_back(fmt::format("{}+{:#x}", file_name, address));
-    symbols.push_back({*offset, *offset + load<std::uint32_t>(entry, 12), names.back(),
-                       Function::Kind::kUnnamed});
+    const std::uint64_t end = *offset + load<std::uint32_t>(entry, 12);
+    if (const auto name = chosen_by.find(address); name != chosen_by.end()) {
+      symbols.push_back({*offset, end, name->second});
+    } else {
+      names.push_back(fmt::format("{}+{:#x}", file_name, address));
+      symbols.push_back({*offset, end, names.back(), Function::Kind::kUnnamed});
+    }
   }
 }
 

@@ -24,6 +24,18 @@ bool debuginfod_is_set_up() {
   return urls != nullptr && !trim(urls).empty();
 }
 
+bool has_debug_frame(Elf* elf) {
+  std::size_t strings = 0;
+  if (elf_getshdrstrndx(elf, &strings) != 0) return false;
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf, section)) != nullptr;) {
+    GElf_Shdr header{};
+    gelf_getshdr(section, &header);
+    const char* name = elf_strptr(elf, strings, header.sh_name);
+    if (name != nullptr && std::string_view{name}.ends_with("debug_frame")) return true;
+  }
+  return false;
+}
+
 std::vector<DwarfOp> copy_expression(const Dwarf_Op* ops, std::size_t count) {
   std::vector<DwarfOp> copy;
   for (const Dwarf_Op& op : std::span{ops, count}) copy.push_back({op.atom, op.number, op.number2});
@@ -172,6 +184,15 @@ std::optional<FrameRule> ElfModule::frame_rule(std::uint64_t address) const {
   Dwarf_Addr bias = 0;
   Dwarf_CFI* table = dwfl_module_eh_cfi(module_, &bias);
   if (auto rule = read_rule(table, address - bias)) return rule;
+  // Opening the DWARF inflates all its sections, which takes longer than unwinding a recording.
+  if (!has_debug_frame_) {
+    Elf* with_symbols = nullptr;
+    GElf_Sym symbol{};
+    GElf_Addr value = 0;
+    dwfl_module_getsym_info(module_, 1, &symbol, &value, nullptr, &with_symbols, nullptr);
+    has_debug_frame_ = has_debug_frame(elf_) || has_debug_frame(with_symbols);
+  }
+  if (!*has_debug_frame_) return std::nullopt;
   table = dwfl_module_dwarf_cfi(module_, &bias);
   return read_rule(table, address - bias);
 }

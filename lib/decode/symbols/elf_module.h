@@ -59,6 +59,7 @@ class ElfModule {
   Elf* elf_ = nullptr;
   std::vector<GElf_Phdr> segments_;
   std::uint64_t unwind_index_ = 0;
+  mutable std::optional<bool> has_debug_frame_;
 };
 
 }  // namespace itrace::decode

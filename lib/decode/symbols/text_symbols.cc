@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "lib/base/mapping.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/decode/symbols/elf_module.h"
@@ -51,15 +52,18 @@ std::vector<RawSymbol> parse_jit_map(std::string_view text) {
 
 // "ADDRESS TYPE NAME", and a tab and the module if there is one.
 std::vector<RawSymbol> parse_kallsyms(std::string_view text) {
+  constexpr std::size_t kShortLine = 32;
   std::vector<RawSymbol> symbols;
+  symbols.reserve(text.size() / kShortLine);
   while (!text.empty()) {
     std::string_view line = take(text, '\n');
-    const auto start = take_hex(line);
+    std::string_view address = take(line, ' ');
     const std::string_view type = take(line, ' ');
     const std::string_view name = take(line, '\t');
     const bool code = type == "t" || type == "T" || type == "w" || type == "W";
     // "__pfx_" marks the padding before each function. Hidden addresses are all zero.
-    if (!start || *start == 0 || !code || name.starts_with("__pfx_")) continue;
+    const auto start = code && !name.starts_with("__pfx_") ? take_hex(address) : std::nullopt;
+    if (!start || *start == 0) continue;
     RawSymbol symbol{*start, *start + std::min(kLongestKernelFunction, ~*start), name};
     symbol.sized = false;
     // Of several names for an address, perf keeps the last.
@@ -79,8 +83,11 @@ class TextSymbols final : public SymbolFile {
     std::call_once(loaded_, [this] {
       const auto fd = open_regular_file(file_);
       if (!fd) return;
-      text_ = read_all(fd->get(), kLargestFile).value_or("");
-      functions_ = FunctionTable{parse_(text_)};
+      // A file in /proc has no size, and must be read.
+      if (auto mapping = Mapping::of_file(fd->get())) mapping_ = std::move(*mapping);
+      if (!mapping_) text_ = read_all(fd->get(), kLargestFile).value_or("");
+      const std::string_view text = mapping_ ? text_of(mapping_.bytes()) : text_;
+      functions_ = FunctionTable{parse_(text.substr(0, kLargestFile))};
     });
     return functions_.find(position);
   }
@@ -89,6 +96,7 @@ class TextSymbols final : public SymbolFile {
   const std::string file_;
   const Parser parse_;
   mutable std::once_flag loaded_;
+  mutable Mapping mapping_;
   mutable std::string text_;
   mutable FunctionTable functions_;
 };
