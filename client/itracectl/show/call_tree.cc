@@ -23,7 +23,8 @@ constexpr std::size_t kLongestLoopBody = 12;
 
 // How far from the end of the trace a line is, for each kind of step that leads to it.
 constexpr double kCostOfEarlierCall = 1;
-constexpr double kCostOfCaller = 1.5;
+constexpr double kCostOfCaller = 2;
+
 constexpr double kCostOfCallee = 2.5;
 
 void absorb(Line& line, const Line& other) {
@@ -32,31 +33,26 @@ void absorb(Line& line, const Line& other) {
   line.start = std::min(line.start, other.start);
 }
 
-// Shortens each loop to its last round. An open call is never part of a loop.
-std::vector<Line> fold_loops(const std::vector<Line>& lines, std::size_t most) {
-  const auto same = [&](std::size_t a, std::size_t b) {
-    return lines[a].node->routine == lines[b].node->routine &&
-           lines[a].node->left_by == lines[b].node->left_by;
+// Shortens each loop of `period` lines to its last round. An open call is never part of a loop.
+std::vector<Line> fold_loops(const std::vector<Line>& lines, std::size_t period) {
+  const auto repeats_later = [&](std::size_t index) {
+    const CallTree::Node& early = *lines[index].node;
+    const CallTree::Node& late = *lines[index + period].node;
+    return early.routine == late.routine && early.left_by == late.left_by;
   };
   std::vector<Line> folded;
-  for (std::size_t end = lines.size(); end > 0 && folded.size() < most;) {
-    std::size_t body = 1;
-    std::size_t covered = 1;
-    for (std::size_t period = 1; period <= std::min(kLongestLoopBody, end / 2); ++period) {
-      std::size_t length = period;
-      while (length < end && same(end - 1 - length, end - 1 - length + period)) ++length;
-      length -= length % period;
-      if (length < 2 * period || length <= covered) continue;
-      body = period;
-      covered = length;
-    }
-    for (std::size_t back = 0; back < body; ++back) {
+  for (std::size_t end = lines.size(); end > 0;) {
+    std::size_t length = period;
+    while (length < end && repeats_later(end - 1 - length)) ++length;
+    const bool loops = length >= 2 * period;
+    length = loops ? length - length % period : 1;
+    for (std::size_t back = 0; back < (loops ? period : 1); ++back) {
       folded.push_back(lines[end - 1 - back]);
-      for (std::size_t more = back + body; more < covered; more += body) {
+      for (std::size_t more = back + period; more < length; more += period) {
         absorb(folded.back(), lines[end - 1 - more]);
       }
     }
-    end -= covered;
+    end -= length;
   }
   std::reverse(folded.begin(), folded.end());
   return folded;
@@ -125,7 +121,7 @@ void CallTree::name(Node& node, const Routine& routine) const {
 void CallTree::push(const FrameEvent& event, std::uint32_t tail_calls) {
   const auto index = static_cast<std::uint32_t>(nodes_.size());
   nodes_[levels_.back().node].children.push_back(index);
-  levels_.push_back({index, 0, tail_calls, event.routine->role == Routine::Role::kStub});
+  levels_.push_back({index, 0, tail_calls});
   Node& node = nodes_.emplace_back();
   name(node, *event.routine);
   node.start = node.end = event.time;
@@ -152,15 +148,15 @@ void CallTree::finish_frame(Time time, Cause cause) {
 void CallTree::follow_jump(const FrameEvent& event) {
   const Level level = levels_.back();
   Node& node = nodes_[level.node];
-  const bool binds_lazily = level.through_stub && node.routine->file != nullptr &&
+  const bool binds_lazily = node.routine->file != nullptr &&
+                            node.routine->file != event.routine->file &&
                             base_name(node.routine->file->path()).starts_with("ld-");
-  if (node.routine->role == Routine::Role::kStub || binds_lazily) {
+  if (binds_lazily) {
     name(node, *event.routine);
     node.children.clear();
     node.calls_inside = 0;
     node.reaches_program = false;
-  } else if (node.runtime && (event.routine->role == Routine::Role::kStub ||
-                              is_runtime(event.routine->file, event.routine->name))) {
+  } else if (node.runtime && is_runtime(event.routine->file, event.routine->name)) {
     ++node.calls_inside;
   } else if (level.tail_calls < kMaxTailCalls) {
     push(event, level.tail_calls + 1);
@@ -177,10 +173,10 @@ void CallTree::enter(const FrameEvent& event) {
     finish_frame(event.time, Cause::kCall);
   }
   Node& caller = nodes_[levels_.back().node];
-  const bool stub = event.routine->role == Routine::Role::kStub;
-  if (caller.runtime && (stub || is_runtime(event.routine->file, event.routine->name))) {
+
+  if (caller.runtime && is_runtime(event.routine->file, event.routine->name)) {
     ++levels_.back().hidden;
-    if (!stub) ++caller.calls_inside;
+    ++caller.calls_inside;
   } else {
     push(event, 0);
   }
@@ -237,8 +233,11 @@ std::vector<Line> CallTree::lines_under(const Node& node, Focus focus, Time sinc
     const Time start = std::max(child.start, std::min(since, child.end));
     lines.push_back({&child, 0, 0, 1, start, child.end - start});
   }
-  constexpr std::size_t kMostLines = 4096;
-  return focus == Focus::kLatest ? fold_loops(lines, kMostLines) : fold_by_function(lines);
+  if (focus == Focus::kLongest) return fold_by_function(lines);
+  // Inner loops first, so that the loop around them has a short body too.
+  for (std::size_t period = 1; period <= kLongestLoopBody; ++period)
+    lines = fold_loops(lines, period);
+  return lines;
 }
 
 // The cheapest candidate is chosen next, and makes candidates of its neighbours. Costs start from
@@ -257,6 +256,7 @@ std::vector<Line> CallTree::choose(Focus focus, std::size_t count, Time since) c
   const auto offer_children = [&](std::size_t index, double cost) {
     const std::vector<std::size_t>& children = candidates[index].children;
     for (auto child = children.rbegin(); child != children.rend(); ++child) {
+      if (candidates[*child].chosen) continue;
       const Line& line = candidates[*child].line;
       offers.emplace(focus == Focus::kLatest ? cost : -static_cast<double>(line.duration), *child);
       cost += kCostOfEarlierCall;
@@ -265,10 +265,12 @@ std::vector<Line> CallTree::choose(Focus focus, std::size_t count, Time since) c
 
   expand(0);
   std::size_t innermost = 0;
+  std::size_t outermost = 0;  // Of the program's own frames: what called main is of no interest.
   while (focus == Focus::kLatest && !candidates[innermost].children.empty()) {
     const std::size_t last = candidates[innermost].children.back();
     if (!candidates[last].line.node->open()) break;
     innermost = last;
+    if (outermost == 0 && !candidates[last].line.node->runtime) outermost = last;
     expand(innermost);
   }
   if (innermost == 0) offer_children(0, 0);
@@ -281,7 +283,7 @@ std::vector<Line> CallTree::choose(Focus focus, std::size_t count, Time since) c
     candidates[index].line.rank = rank++;
     if (focus == Focus::kLatest && candidates[index].line.node->open()) {
       const std::size_t parent = candidates[index].parent;
-      if (parent != 0) offers.emplace(cost + kCostOfCaller, parent);
+      if (parent != 0 && index != outermost) offers.emplace(cost + kCostOfCaller, parent);
       if (parent == 0) offer_children(0, cost + kCostOfCaller);
       offer_children(index, cost + kCostOfEarlierCall / 2);
     } else {

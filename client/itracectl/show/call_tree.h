@@ -12,7 +12,7 @@ namespace itrace::ctl::show {
 // What matters when there is no room for everything.
 enum class Focus : std::uint8_t { kLatest, kLongest };
 
-// PLT stubs are left out, and a function that was reached by a tail call is its caller's child.
+// Lazy binding is left out, and a function that was reached by a tail call is its caller's child.
 class CallTree final : public decode::FlowSink {
  public:
   struct Node {
@@ -59,7 +59,6 @@ class CallTree final : public decode::FlowSink {
     std::uint32_t node = 0;
     std::uint32_t hidden = 0;      // Open frames inside it that have no node.
     std::uint32_t tail_calls = 0;  // How many levels outside it end when it does.
-    bool through_stub = false;
   };
 
   void restart();

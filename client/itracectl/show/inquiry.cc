@@ -25,6 +25,13 @@ const decode::CodeFile* file_of(const StackFrame& frame) {
   return frame.place.segment != nullptr ? frame.place.segment->file : nullptr;
 }
 
+// Every entry to the kernel passes through one of these, so they say nothing about its reason.
+bool is_dispatcher(const StackFrame& frame) {
+  const std::string_view name = frame.function != nullptr ? frame.function->symbol() : "";
+  return name.starts_with("entry_") || name.starts_with("asm_") || name == "do_syscall_64" ||
+         name == "x64_sys_call";
+}
+
 // The frames that tell one group of samples from another.
 std::vector<StackFrame> essential_frames(const std::vector<StackFrame>& frames) {
   const auto user = std::find_if(frames.begin(), frames.end(),
@@ -32,10 +39,9 @@ std::vector<StackFrame> essential_frames(const std::vector<StackFrame>& frames) 
   std::vector<StackFrame> kept;
   auto next = frames.begin();
   if (user != frames.begin() && user != frames.end()) {
-    const auto call = std::find_if(frames.begin(), user, [](const StackFrame& frame) {
-      return frame.function != nullptr && frame.function->symbol().starts_with("__x64_sys_");
-    });
-    kept.push_back(call != user ? *call : *std::prev(user));
+    auto entry = std::prev(user);
+    while (entry != frames.begin() && is_dispatcher(*entry)) --entry;
+    kept.push_back(*entry);
     next = user;
   }
   for (; next != frames.end(); ++next) {
@@ -323,6 +329,7 @@ void Inquiry::add_calls(const Thread& thread, Span span, Focus focus, Report& re
   }
   if (report.calls().empty()) return;
   describe(thread, *report.mutable_calls_thread());
+  report.set_calls_end_ns(totals.threads.at(thread.index).end);
   if (const std::uint64_t address = totals.threads.at(thread.index).last_ip) {
     const StackFrame frame = frame_at(thread, until, address);
     Report::Stack last;

@@ -122,16 +122,18 @@ void add_hottest(Inquiry& inquiry, Span span, const ReportOptions& options, Repo
   }
 }
 
-// On any machine the longest waits are those of idle daemons, so threads that did work come first.
+// On any machine the longest waits are those of idle daemons, so threads that did work come first,
+// and the kernel's own come last.
 void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
   struct Entry {
     Wait wait;
-    bool telling = false;
+    int interest = 0;
   };
   span = span.within(inquiry.schedule().complete());
   std::vector<Entry> entries;
   for (const Thread* thread : chosen_threads(inquiry)) {
     const bool works = inquiry.schedule().cpu_time(*thread, span) >= span.length() / kMinorShare;
+    const bool kernel_thread = thread->process->space_at(span.end).key() == nullptr;
     // Its longest wait of each kind: preempted, blocked for a while, and blocked until the end.
     std::map<int, Wait> longest;
     for (const Wait& wait : inquiry.schedule().waits(*thread, span)) {
@@ -141,11 +143,13 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
     for (const auto& entry : longest) {
       const Wait& wait = entry.second;
       const bool noticeable = wait.span.length() >= span.length() / kMinorShare;
-      entries.push_back({wait, noticeable && (works || wait.after->preempted)});
+      const bool telling = noticeable && (works || wait.after->preempted);
+      entries.push_back({wait, kernel_thread ? 0 : 1 + static_cast<int>(telling)});
     }
   }
   keep_best(entries, inquiry, [](const Entry& a, const Entry& b) {
-    return std::pair{a.telling, a.wait.span.length()} > std::pair{b.telling, b.wait.span.length()};
+    return std::pair{a.interest, a.wait.span.length()} >
+           std::pair{b.interest, b.wait.span.length()};
   });
   for (const Entry& entry : entries) inquiry.describe_wait(entry.wait, *report.add_longest_waits());
 }

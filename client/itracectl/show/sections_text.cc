@@ -157,13 +157,14 @@ void write_calls(const Report& report, const std::string& event, const Layout& l
   const auto innermost = std::find_if(calls.rbegin(), calls.rend(), [](const Report::Call* call) {
     return call->outcome() == "open";
   });
-  const bool timed = report.end_ns() != 0;
+  const std::uint64_t origin = report.has_thread() ? report.end_ns() : report.calls_end_ns();
+  const bool timed = origin != 0;
   const bool longest = report.has_time_spent();
   std::vector<Row> lines{
       {dim(timed ? "CALLED" : ""), dim("TOOK"), dim("FUNCTION"), dim("FROM"), ""}};
   for (std::size_t index = 0; index < calls.size(); ++index) {
     const Report::Call& call = *calls[index];
-    const Cell start = dim(call.start_ns() != 0 ? before(call.start_ns(), report.end_ns()) : "");
+    const Cell start = dim(call.start_ns() != 0 ? before(call.start_ns(), origin) : "");
     std::string name(2 * std::min<std::size_t>(call.depth(), kDeepestIndent), ' ');
     const std::string repeats = call.repeats() > 1 ? fmt::format(" x{}", call.repeats()) : "";
     if (!call.gap().empty()) {
