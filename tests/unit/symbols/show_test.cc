@@ -1,0 +1,130 @@
+#include <asm/perf_regs.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <map>
+
+#include "client/itracectl/show/call_tree.h"
+#include "client/itracectl/show/operand.h"
+#include "client/itracectl/show/schedule.h"
+#include "lib/base/text.h"
+
+namespace itrace::ctl::show {
+namespace {
+
+using Cause = decode::FrameEvent::Cause;
+
+// In a script, "f" calls f, "-f" returns from it, ">f" jumps to it, and "." ends an open frame.
+// Each word takes 1 ns, and "~" takes 100. Names that start with "c_" are libc's.
+std::string lines(std::string_view script, Focus focus, std::size_t count) {
+  const decode::CodeFile libc{0, "/lib/libc.so.6", "", {}};
+  const decode::CodeFile linker{1, "/lib/ld-linux-x86-64.so.2", "", {}};
+  std::map<std::string, decode::Routine> routines;
+  CallTree tree{false};
+  decode::FrameEvent event;
+  for (const std::string_view word : split(script, ' ')) {
+    event.time += word == "~" ? 100 : 1;
+    if (word == "~") continue;
+    const std::string name{word.substr(std::min(word.find_first_not_of("->."), word.size()))};
+    routines[name].name = name;
+    if (name.starts_with("c_")) routines[name].file = &libc;
+    if (name == "resolve") routines[name].file = &linker;
+    event.routine = &routines[name];
+    event.cause = word[0] == '>' ? Cause::kTailCall : word[0] == '.' ? Cause::kEnd : Cause::kCall;
+    if (word[0] == '-' || word[0] == '.' || word[0] == '>') tree.leave(event);
+    if (word[0] != '-' && word[0] != '.') tree.enter(event);
+  }
+  std::string text;
+  for (const CallTree::Line& line : tree.choose(focus, count, 0)) {
+    text += std::string(line.depth, '|') + line.node->routine->name;
+    text += line.repeats > 1 ? "*" + std::to_string(line.repeats) + " " : " ";
+  }
+  return std::string{trim(text)};
+}
+
+std::string latest(std::string_view script, std::size_t count = 99) {
+  return lines(script, Focus::kLatest, count);
+}
+
+TEST(CallTree, FramesOlderThanTheTraceBecomeCallers) {
+  EXPECT_EQ(latest("a -a -old b . .main"), "main |old ||a |b");
+}
+
+TEST(CallTree, ATailCallIsAChildAndLazyBindingIsNothing) {
+  EXPECT_EQ(latest("close >clear -clear resolve >f -f use . .main"), "main |close ||clear |f |use");
+}
+
+TEST(CallTree, TheRuntimeShowsOnlyItsCallbacks) {
+  EXPECT_EQ(latest("c_qsort c_merge compare -compare c_copy -c_copy -c_merge -c_qsort .main"),
+            "main |c_qsort ||compare");
+}
+
+TEST(CallTree, ALoopIsItsLastRound) {
+  EXPECT_EQ(latest("clear -clear a -a b -b a -a b -b a -a b -b a . .main"),
+            "main |clear |a*3 |b*3 |a");
+  EXPECT_EQ(latest("a -a b -b b -b a -a b -b b -b b -b .main"), "main |a*2 |b*5");
+}
+
+TEST(CallTree, WithLittleRoomTheCallsNearestTheEndStay) {
+  const std::string script = "a -a b -b handle c -c close clear -clear -close use . . .main";
+  EXPECT_EQ(latest(script, 3), "handle |close |use");
+  EXPECT_EQ(latest(script, 6), "main |b |handle ||c ||close ||use");
+  EXPECT_EQ(latest(script, 7), "main |b |handle ||c ||close |||clear ||use");
+}
+
+TEST(CallTree, TheLongestCallsAreChosenWhereverTheyAre) {
+  EXPECT_EQ(lines("load read ~ -read -load a -a load -load b -b .main", Focus::kLongest, 3),
+            "main |load*2 ||read");
+}
+
+// Each register holds 0x1000 times its number in perf, plus 0x1000.
+std::string operand_of(std::string_view hex) {
+  std::array<std::uint64_t, PERF_REG_X86_64_MAX> registers{};
+  for (std::size_t index = 0; index < registers.size(); ++index) {
+    registers[index] = 0x1000 * (index + 1);
+  }
+  decode::EventType event;
+  event.register_mask = (1U << registers.size()) - 1;
+  decode::Sample sample;
+  sample.event = &event;
+  sample.user_registers = object_bytes(registers);
+  const auto operand = memory_operand(bytes_of(from_hex(hex).value_or("")), sample);
+  return operand ? operand->text + " = " + std::to_string(operand->address) : "none";
+}
+
+// The bytes and the operands' texts are those of GNU as and objdump.
+TEST(MemoryOperand, AgreesWithObjdump) {
+  EXPECT_EQ(operand_of("8b00"), "(%rax) = 4096");
+  EXPECT_EQ(operand_of("ff5010"), "0x10(%rax) = 4112");
+  EXPECT_EQ(operand_of("4b8b44c8f8"), "-0x8(%r8,%r9,8) = 659448");
+  EXPECT_EQ(operand_of("c704252a00000001000000"), "0x2a = 42");
+  EXPECT_EQ(operand_of("f0480fb10f"), "(%rdi) = 24576");
+  EXPECT_EQ(operand_of("c5fd740f"), "(%rdi) = 24576");
+  EXPECT_EQ(operand_of("62f37d203f0700"), "(%rdi) = 24576");
+}
+
+TEST(MemoryOperand, ClaimsNothingThatIsUncertain) {
+  for (const char* hex : {"", "8b", "89c3", "488d00", "f3a4", "648b00", "8b0500000000", "c3"}) {
+    EXPECT_EQ(operand_of(hex), "none") << hex;
+  }
+}
+
+TEST(Schedule, AWaitNeedsBothItsSwitchesAndARecordOfWhatLayBetween) {
+  decode::Recording recording;
+  const Thread& thread = recording.threads.emplace_back();
+  recording.end = 1000;
+  recording.runs = {{10, 20, &thread, 0, true, true, true},
+                    {50, 60, &thread, 1, true, true, false},
+                    {100, 110, &thread, 0, false, true, false},
+                    {300, 310, &thread, 0, true, true, false}};
+  recording.losses.push_back({"scheduler", "paused", "", -1, 120, 290, 0});
+  std::string text;
+  for (const Wait& wait : Schedule{recording}.waits(thread, {30, 900})) {
+    text += std::to_string(wait.span.start) + "-" + std::to_string(wait.span.end) +
+            (wait.ongoing ? "+" : " ");
+  }
+  EXPECT_EQ(text, "30-50 310-900+");
+}
+
+}  // namespace
+}  // namespace itrace::ctl::show
