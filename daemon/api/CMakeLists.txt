@@ -1,8 +1,11 @@
 find_package(OpenSSL REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 pkg_check_modules(SDBUS REQUIRED IMPORTED_TARGET sdbus-c++>=1.2)
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto
-          PATHS ${CMAKE_SYSTEM_PREFIX_PATH} REQUIRED)
+find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto REQUIRED
+  PATHS ${CMAKE_SYSTEM_PREFIX_PATH}
+  PATH_SUFFIXES share/grpc-proto
+    # Debian 13 has no grpc-proto; this is in golang-google-grpc-dev.
+    share/gocode/src/google.golang.org/grpc/debian/missing-sources/grpc/grpc-proto/master)
 
 # The messages of gRPC's standard services, from the package grpc-proto.
 add_library(itrace_proto_standard STATIC)
