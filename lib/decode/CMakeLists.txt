@@ -15,7 +15,8 @@ set_source_files_properties(sources/bundle_reader.cc PROPERTIES COMPILE_OPTIONS 
 # Control flow and call stacks from Intel PT.
 itrace_library(itrace_decode
   SOURCES symbol_index.cc pt/call_stack.cc pt/chunk_decoder.cc pt/chunks.cc pt/code_view.cc
-          pt/flow.cc pt/instruction_reader.cc pt/replay.cc pt/routines.cc pt/step_writer.cc
+          pt/flow.cc pt/instruction_reader.cc pt/landing_pad.cc pt/replay.cc pt/routines.cc
+          pt/step_writer.cc
   USES itrace_recording itrace_symbols Threads::Threads)
 
 itrace_subdirectories(symbols unwind export)

@@ -21,6 +21,8 @@ void read_headers(Bytes file, ElfLayout& layout) {
     const auto size = std::min<std::uint64_t>(part.p_filesz, file.size() - part.p_offset);
     if (part.p_type == PT_LOAD) {
       layout.loads.push_back({part.p_vaddr, part.p_offset, size, (part.p_flags & PF_X) != 0});
+    } else if (part.p_type == PT_GNU_EH_FRAME) {
+      layout.unwind_index = part.p_vaddr;
     } else if (part.p_type == PT_NOTE && layout.build_id.empty()) {
       layout.build_id = build_id_in_notes(file.subspan(part.p_offset, size));
     }

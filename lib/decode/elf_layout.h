@@ -21,8 +21,9 @@ struct ElfLayout {
   // Empty for anything that is not ELF.
   static ElfLayout of(Bytes file);
 
-  std::vector<Load> loads;  // By address; at most 256.
-  std::string build_id;     // In hex. May be empty.
+  std::vector<Load> loads;         // By address; at most 256.
+  std::string build_id;            // In hex. May be empty.
+  std::uint64_t unwind_index = 0;  // The address of .eh_frame_hdr, or zero.
   bool is_64_bit = true;
 };
 

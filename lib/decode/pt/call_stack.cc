@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/decode/pt/landing_pad.h"
+
 namespace itrace::decode {
 namespace {
 
@@ -231,12 +233,7 @@ bool CallStack::transfer() {
     switch_to({first});
     return true;
   }
-  // The frame that has run its cleanups and resumed the exception is not the one to catch it.
-  const auto handler = search([&](Index i) {
-    return frames_[i].at == step_.routine &&
-           (i + 1 == frames_.size() || frames_[i + 1].routine->role != Role::kResumesUnwinding);
-  });
-  if (handler) {
+  if (const auto handler = find_handler()) {
     unwind_to(*handler, Cause::kUnwind);
     return true;
   }
@@ -247,6 +244,25 @@ bool CallStack::transfer() {
   pop(Cause::kUnwind);
   restart(depth - 1);
   return true;
+}
+
+// The frame in which an exception lands. In a recursive function, only its tables can tell which.
+std::optional<CallStack::Index> CallStack::find_handler() {
+  // A frame that has run its cleanups and resumed the exception is not the one to catch it.
+  const auto may_catch = [&](Index i) {
+    return frames_[i].at == step_.routine &&
+           (i + 1 == frames_.size() || frames_[i + 1].routine->role != Role::kResumesUnwinding);
+  };
+  const auto nearest = search(may_catch);
+  if (!nearest) return std::nullopt;
+  const AddressSpace space = thread_.process->space_at(time_);
+  std::uint64_t refuted = 0;
+  const auto exact = search([&](Index i) {
+    if (i + 1 == frames_.size() || !may_catch(i)) return false;
+    const std::uint64_t site = frames_[i + 1].return_address;
+    return std::exchange(refuted, site) != site && landing_pad(space, site) == step_.to;
+  });
+  return exact ? exact : nearest;
 }
 
 // A coroutine's frames stand on those of the thread's own stack, in place of the last coroutine's.

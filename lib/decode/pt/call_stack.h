@@ -20,7 +20,7 @@ class CallStack {
   static constexpr std::size_t kMaxFrames = 1 << 20;
   static constexpr std::size_t kMaxSuspendedFrames = 1 << 18;
 
-  // Null `sink` gives no events, for those who only ask continues().
+  // A null `sink` gives no events, for those who only ask continues().
   CallStack(const Thread& thread, FlowSink* sink) : thread_(thread), sink_(sink) {}
 
   // Whether the thread, as it was left, can have come to this kBegin with nothing missing.
@@ -61,6 +61,7 @@ class CallStack {
   void find_after_gap();
   void return_to_unseen_caller();
   bool transfer();
+  std::optional<Index> find_handler();
   void switch_to(std::vector<Frame> frames);
   void unwind_to(Index index, Cause cause);
   void suspend(Index first);
