@@ -11,7 +11,19 @@ namespace {
 
 constexpr std::size_t kMaxHeaders = 256;
 
-template <typename FileHeader, typename ProgramHeader>
+template <typename SectionHeader, typename FileHeader>
+std::uint64_t address_of_section(Bytes file, const FileHeader& header, std::string_view name) {
+  const auto section = [&](std::size_t index) {
+    return load<SectionHeader>(file, header.e_shoff + index * sizeof(SectionHeader));
+  };
+  const std::uint64_t names = section(header.e_shstrndx).sh_offset;
+  for (std::size_t i = 0; i < std::min<std::size_t>(header.e_shnum, kMaxHeaders); ++i) {
+    if (load_string(file, names + section(i).sh_name) == name) return section(i).sh_addr;
+  }
+  return 0;
+}
+
+template <typename FileHeader, typename ProgramHeader, typename SectionHeader>
 void read_headers(Bytes file, ElfLayout& layout) {
   const auto header = load<FileHeader>(file, 0);
   if (header.e_phoff > file.size()) return;
@@ -27,6 +39,9 @@ void read_headers(Bytes file, ElfLayout& layout) {
       layout.build_id = build_id_in_notes(file.subspan(part.p_offset, size));
     }
   }
+  if (layout.unwind_index == 0) {
+    layout.unwind_table = address_of_section<SectionHeader>(file, header, ".eh_frame");
+  }
 }
 
 }  // namespace
@@ -36,9 +51,9 @@ ElfLayout ElfLayout::of(Bytes file) {
   if (!text_of(file).starts_with(ELFMAG)) return layout;
   layout.is_64_bit = load<std::uint8_t>(file, EI_CLASS) == ELFCLASS64;
   if (layout.is_64_bit) {
-    read_headers<Elf64_Ehdr, Elf64_Phdr>(file, layout);
+    read_headers<Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr>(file, layout);
   } else {
-    read_headers<Elf32_Ehdr, Elf32_Phdr>(file, layout);
+    read_headers<Elf32_Ehdr, Elf32_Phdr, Elf32_Shdr>(file, layout);
   }
   std::sort(layout.loads.begin(), layout.loads.end(),
             [](const Load& a, const Load& b) { return a.address < b.address; });

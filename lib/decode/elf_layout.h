@@ -1,4 +1,4 @@
-// What an ELF file's program headers say.
+// What an ELF file's headers say.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +24,7 @@ struct ElfLayout {
   std::vector<Load> loads;         // By address; at most 256.
   std::string build_id;            // In hex. May be empty.
   std::uint64_t unwind_index = 0;  // The address of .eh_frame_hdr, or zero.
+  std::uint64_t unwind_table = 0;  // That of .eh_frame, if there is no such index.
   bool is_64_bit = true;
 };
 

@@ -11,6 +11,7 @@ using Kind = Step::Kind;
 using Role = Routine::Role;
 
 constexpr std::size_t kCreditPerStep = 64;
+constexpr std::size_t kMaxLandingPads = 4096;
 // A restarted system call resumes at its own instruction.
 constexpr std::uint64_t kSyscallSize = 2;
 
@@ -119,6 +120,7 @@ void CallStack::return_from() {
     return pop(Cause::kCall);
   }
   if (returns_here(top)) {
+    if (top.at->role == Role::kSwitchesContext) switched_ = frames_.size();
     pop(Cause::kCall);
     frames_.back().at = step_.routine;
     return;
@@ -138,6 +140,7 @@ void CallStack::return_from() {
     return pop(Cause::kCall);
   }
   if (top.return_address == 0) return return_to_unseen_caller();
+  if (frames_.size() <= switched_) return change_context();
   if (const auto found = search([&](Index i) { return returns_here(frames_[i]); })) {
     const Cause cause = doubtful ? Cause::kGap : Cause::kUnwind;
     unwind_to(*found, cause);
@@ -208,29 +211,12 @@ void CallStack::tail_call() {
 // Explains an arrival that is neither a call nor the return from the top frame.
 bool CallStack::transfer() {
   const std::uint64_t to = step_.to;
-  const bool switches = frames_.back().at->role == Role::kSwitchesContext;
-  if (switches) {
-    if (const auto found = search([&](Index i) { return returns_here(frames_[i]); })) {
-      unwind_to(*found, Cause::kSwitch);
-      pop(Cause::kCall);
-      return true;
-    }
-  }
   if (const auto found = search([&](Index i) { return to != 0 && frames_[i].landing == to; })) {
     unwind_to(*found, Cause::kUnwind);
     return true;
   }
-  if (const auto found = suspended_.lower_bound(to);
-      found != suspended_.end() && found->first == to) {
-    std::vector<Frame> frames = std::move(suspended_.extract(found).mapped());
-    suspended_frames_ -= frames.size();
-    switch_to(std::move(frames));
-    return true;
-  }
-  if (switches) {
-    Frame first = unseen(Cause::kSwitch);
-    first.called = step_.at_entry;
-    switch_to({first});
+  if (frames_.back().at->role == Role::kSwitchesContext) {
+    change_context();
     return true;
   }
   if (const auto handler = find_handler()) {
@@ -256,13 +242,44 @@ std::optional<CallStack::Index> CallStack::find_handler() {
   const auto nearest = search(may_catch);
   if (!nearest) return std::nullopt;
   const AddressSpace space = thread_.process->space_at(time_);
-  std::uint64_t refuted = 0;
+
   const auto exact = search([&](Index i) {
     if (i + 1 == frames_.size() || !may_catch(i)) return false;
     const std::uint64_t site = frames_[i + 1].return_address;
-    return std::exchange(refuted, site) != site && landing_pad(space, site) == step_.to;
+    if (landing_pads_.size() > kMaxLandingPads) landing_pads_.clear();
+    const auto [pad, is_new] = landing_pads_.try_emplace(site);
+    if (is_new) pad->second = landing_pad(space, site).value_or(0);
+    return pad->second == step_.to;
   });
   return exact ? exact : nearest;
+}
+
+// Control has gone to the thread's own stack, to a suspended coroutine, or to a new one.
+void CallStack::change_context() {
+  if (const auto found = search([&](Index i) { return returns_here(frames_[i]); })) {
+    unwind_to(*found, Cause::kSwitch);
+    pop(Cause::kCall);
+  } else if (!resume_context()) {
+    Frame first = unseen(Cause::kSwitch);
+    first.called = step_.at_entry;
+    switch_to({first});
+  }
+  switched_ = frames_.size();
+}
+
+bool CallStack::resume_context() {
+  for (auto context = suspended_.begin(); context != suspended_.end() && credit_ > 0; ++context) {
+    credit_ -= std::min(credit_, context->size());
+    const auto returning = std::find_if(context->rbegin(), context->rend() - 1,
+                                        [&](const Frame& frame) { return returns_here(frame); });
+    if (returning == context->rend() - 1) continue;
+    std::vector<Frame> frames{context->begin(), returning.base() - 1};
+    suspended_frames_ -= context->size();
+    suspended_.erase(context);
+    switch_to(std::move(frames));
+    return true;
+  }
+  return false;
 }
 
 // A coroutine's frames stand on those of the thread's own stack, in place of the last coroutine's.
@@ -280,20 +297,15 @@ void CallStack::switch_to(std::vector<Frame> frames) {
 void CallStack::suspend(Index first) {
   std::vector<Frame> frames{frames_.begin() + static_cast<std::ptrdiff_t>(first), frames_.end()};
   while (frames_.size() > first) pop(Cause::kSwitch);
-  // It will go on where the function that switched returns.
-  const std::uint64_t address = frames.back().return_address;
-  frames.pop_back();
-  if (frames.empty() || address == 0) return;
-  if (suspended_frames_ + frames.size() > kMaxSuspendedFrames) {
-    suspended_.clear();
-    suspended_frames_ = 0;
-  }
   for (Frame& frame : frames) {
     frame.called = false;
     frame.resumed = true;
   }
   suspended_frames_ += frames.size();
-  suspended_.emplace(address, std::move(frames));
+  suspended_.push_back(std::move(frames));
+  for (; suspended_frames_ > kMaxSuspendedFrames; suspended_.pop_front()) {
+    suspended_frames_ -= suspended_.front().size();
+  }
 }
 
 // Makes the frame at `index` the top one.
@@ -338,6 +350,7 @@ void CallStack::pop(Cause cause) {
   if (frame.context) context_.reset();
   frames_.pop_back();
   doubtful_ = std::min(doubtful_, frames_.size());
+  switched_ = std::min(switched_, frames_.size());
 }
 
 void CallStack::restart(std::int32_t depth) {

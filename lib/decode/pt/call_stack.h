@@ -6,8 +6,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <list>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "lib/decode/flow.h"
@@ -61,6 +62,8 @@ class CallStack {
   void find_after_gap();
   void return_to_unseen_caller();
   bool transfer();
+  void change_context();
+  bool resume_context();
   std::optional<Index> find_handler();
   void switch_to(std::vector<Frame> frames);
   void unwind_to(Index index, Cause cause);
@@ -82,8 +85,7 @@ class CallStack {
   FlowSink* sink_;
   // Never empty once begun. The first is older than the trace.
   std::vector<Frame> frames_;
-  // Coroutines, by the address at which each will go on.
-  std::multimap<std::uint64_t, std::vector<Frame>> suspended_;
+  std::list<std::vector<Frame>> suspended_;  // Coroutines, the longest waiting first.
   std::size_t suspended_frames_ = 0;
   std::optional<Index> context_;  // Where the running coroutine's frames begin.
 
@@ -97,6 +99,9 @@ class CallStack {
   bool in_gap_ = false;
   // So many frames date from before the last gap, and may have unseen ones on top.
   std::size_t doubtful_ = 0;
+  // So many date from before the last switch of contexts, which may have led to their like.
+  std::size_t switched_ = 0;
+  std::unordered_map<std::uint64_t, std::uint64_t> landing_pads_;  // By return address.
   // Searches are paid for by steps, so that no trace takes quadratic time.
   std::size_t credit_ = 0;
 };

@@ -79,7 +79,7 @@ class ExceptionTables {
   ExceptionTables(Bytes file, const ElfLayout& layout) : file_(file), layout_(layout) {}
 
   std::optional<std::uint64_t> landing_pad(std::uint64_t call) const {
-    const auto entry = find_entry(call);
+    const auto entry = layout_.unwind_index != 0 ? find_entry(call) : scan_for_entry(call);
     if (!entry) return std::nullopt;
     Cursor fde = at(*entry + 4);
     const Encodings encodings = read_cie(*entry + 4 - fde.next<std::uint32_t>());
@@ -118,6 +118,22 @@ class ExceptionTables {
       }
     }
     return found;
+  }
+
+  // A static program has no sorted table.
+  std::optional<std::uint64_t> scan_for_entry(std::uint64_t address) const {
+    for (std::uint64_t entry = layout_.unwind_table; entry != 0;) {
+      Cursor fields = at(entry);
+      const auto [length, to_cie] = fields.next<std::array<std::uint32_t, 2>>();
+      if (length == 0) break;
+      if (to_cie != 0) {
+        const std::uint8_t encoding = read_cie(entry + 4 - to_cie).code;
+        const std::uint64_t start = fields.pointer(encoding);
+        if (address - start < fields.pointer(encoding & 0x0f)) return entry;
+      }
+      entry += std::uint64_t{length} + 4;
+    }
+    return std::nullopt;
   }
 
   Encodings read_cie(std::uint64_t address) const {
@@ -167,7 +183,7 @@ std::optional<std::uint64_t> landing_pad(AddressSpace space, std::uint64_t retur
   const ElfLayout layout = ElfLayout::of(file);
   for (const ElfLayout::Load& part : layout.loads) {
     const std::uint64_t offset = segment->offset_of(call) - part.file_offset;
-    if (offset >= part.file_size || layout.unwind_index == 0) continue;
+    if (offset >= part.file_size) continue;
     const std::uint64_t linked = part.address + offset;
     const auto pad = ExceptionTables{file, layout}.landing_pad(linked);
     if (pad) return *pad - linked + call;
