@@ -19,7 +19,7 @@ constexpr std::size_t kLongestChain = 32;
 
 std::string short_name(const std::string& function, std::size_t width) {
   if (function.size() <= width) return function;
-  const std::string name = decode::without_template_arguments(function, "<>");
+  std::string name = decode::without_template_arguments(function, "<>");
   if (name.size() <= width) return name;
   const std::size_t head = width / 4;
   return name.substr(0, head) + ".." + name.substr(name.size() - (width - head - 2));

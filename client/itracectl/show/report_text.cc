@@ -67,6 +67,7 @@ std::string what_happened(const Report& report) {
   }
   if (trigger.kind() == "request") return who + " asked for a snapshot" + why;
   if (trigger.kind() == "reconfigure") return "Snapshot taken before the buffers were replaced";
+  if (report.id().empty() && report.end_ns() == 0) return "Recording without times";
   if (report.id().empty()) return "Recording of " + format_ns(report.end_ns() - report.start_ns());
   return "Snapshot" +
          (trigger.requested_by().empty() ? "" : " taken by " + trigger.requested_by()) + why;

@@ -94,7 +94,7 @@ void write_busiest(const Report& report, const Layout& layout, Page& page) {
         {timed ? percent(load.cpu_ns(), report.busiest_span_ns()) : "",
          timed ? format_ns(load.cpu_ns()) : std::to_string(load.samples()),
          load.processes() > 1 ? fmt::format("x{}", load.processes()) : std::to_string(load.pid()),
-         load.name(), short_name(load.unit(), layout.name_width),
+         load.name().empty() ? "?" : load.name(), short_name(load.unit(), layout.name_width),
          short_name(load.hottest_function(), layout.name_width)});
   }
   page.heading("Busiest processes", "over " + format_ns(report.busiest_span_ns()));

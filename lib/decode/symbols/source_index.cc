@@ -10,7 +10,7 @@
 namespace itrace::decode {
 namespace {
 
-constexpr int kDeepestScope = 256;
+constexpr std::size_t kDeepestScope = 256;
 
 std::string text_or_empty(const char* text) { return text != nullptr ? printable(text) : ""; }
 
@@ -29,10 +29,29 @@ std::string function_name(Dwarf_Die& entry) {
   return "[inlined]";
 }
 
+// Unlike dwarf_getfuncs, it only ever moves forwards. One wrong sibling link can make that take
+// exponential time.
+template <typename Visit>
+void for_each_function(Dwarf_Die& unit, const Visit& visit) {
+  std::vector<Dwarf_Die> path(1);
+  if (dwarf_child(&unit, path.data()) != 0) return;
+  Dwarf_Off reached = 0;
+  while (!path.empty()) {
+    Dwarf_Die entry = path.back();
+    const bool is_new = dwarf_dieoffset(&entry) > reached;
+    if (!is_new || dwarf_siblingof(&entry, &path.back()) != 0) path.pop_back();
+    if (!is_new) continue;
+    reached = dwarf_dieoffset(&entry);
+    if (dwarf_tag(&entry) == DW_TAG_subprogram) visit(entry);
+    Dwarf_Die child;
+    if (path.size() < kDeepestScope && dwarf_child(&entry, &child) == 0) path.push_back(child);
+  }
+}
+
 // The inlined calls around `address`, outermost first.
 std::vector<Dwarf_Die> inlined_calls(Dwarf_Die scope, std::uint64_t address) {
   std::vector<Dwarf_Die> calls;
-  for (int depth = 0; depth < kDeepestScope; ++depth) {
+  for (std::size_t depth = 0; depth < kDeepestScope; ++depth) {
     Dwarf_Die child;
     int status = dwarf_child(&scope, &child);
     while (status == 0 && dwarf_haspc(&child, address) != 1) {
@@ -87,11 +106,8 @@ std::optional<Dwarf_Die> SourceIndex::unit_at(std::uint64_t address) {
 std::optional<Dwarf_Die> SourceIndex::function_at(Dwarf_Die& unit, std::uint64_t address) {
   const auto [place, is_new] = functions_.try_emplace(dwarf_dieoffset(&unit));
   if (is_new) {
-    const auto add = [](Dwarf_Die* function, void* ranges) -> int {
-      static_cast<Ranges*>(ranges)->add(*function);
-      return DWARF_CB_OK;
-    };
-    dwarf_getfuncs(&unit, add, &place->second, 0);
+    Ranges& ranges = place->second;
+    for_each_function(unit, [&](Dwarf_Die& function) { ranges.add(function); });
     place->second.sort();
   }
   return place->second.find(address);
