@@ -61,8 +61,8 @@ class Draft final : public PendingSnapshot {
     return fail_errno(cause, "linking " + printable(name));
   }
 
-  // Only the written files and the two folders that name the snapshot are synced. The folders
-  // between them were made earlier, so a journal has committed them by then; linked code is
+  // Each sync costs a disk flush, so only the written files and the list of snapshots get one. The
+  // folders and links were made before those, and a journal commits in order. Linked code is
   // durable already.
   Result<> publish(v1::Snapshot& manifest) override {
     if (published_) return fail(EINVAL, "the snapshot is already published");
@@ -79,7 +79,6 @@ class Draft final : public PendingSnapshot {
     ITRACE_TRY(survey, catalog_.survey(folder_.get()));
     ITRACE_CHECK(host_.allow(survey.footprint.own_bytes + text.size()));  // With its index record.
     for (const auto& [name, fd] : files_) ITRACE_CHECK(make_durable(fd.get(), name));
-    ITRACE_CHECK(make_durable(folder_.get(), "the snapshot's folder"));
     ITRACE_CHECK(host_.commit(name_, manifest, survey));
     published_ = true;
     files_.clear();
