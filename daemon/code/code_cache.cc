@@ -33,13 +33,13 @@ class ChildCodeCache final : public CodeCache {
   void save_vdso(Done done) override {
     MappedFile file;
     file.path = "[vdso]";
-    save_now(code::Kind::kVdso, std::move(file), std::move(done));
+    save_now(code::Kind::kVdso, std::move(file), keeping(vdso_, std::move(done)));
   }
 
   void save_kernel_symbols(Done done) override {
     MappedFile file;
     file.path = "/proc/kallsyms";
-    save_now(code::Kind::kKernelSymbols, std::move(file), std::move(done));
+    save_now(code::Kind::kKernelSymbols, std::move(file), keeping(kernel_, std::move(done)));
   }
 
   void save_jit_map(std::int32_t pid, std::int32_t namespace_pid, std::uint32_t uid,
@@ -67,6 +67,14 @@ class ChildCodeCache final : public CodeCache {
   }
 
  private:
+  // Every snapshot needs these two, so they are never left to be collected.
+  Done keeping(CodeHandle& kept, Done done) {
+    return [this, &kept, done = std::move(done)](const CodeHandle& code) {
+      if (const std::scoped_lock lock{mutex_}; code->problem.empty()) kept = code;
+      done(code);
+    };
+  }
+
   void save_now(code::Kind kind, MappedFile file, Done done) {
     std::vector<code::Job> jobs;
     jobs.push_back({.kind = kind,
@@ -77,7 +85,10 @@ class ChildCodeCache final : public CodeCache {
   }
 
   Store& store_;
-  code::Copier copier_;
+  std::mutex mutex_;
+  CodeHandle vdso_;
+  CodeHandle kernel_;
+  code::Copier copier_;  // Last, since its end runs callbacks.
 };
 
 }  // namespace

@@ -92,6 +92,7 @@ Copier::~Copier() {
 void Copier::configure(const CodeConfig& config) {
   const std::scoped_lock lock{config_mutex_};
   config_ = config;
+  queue_.post([this] { versions_.forget_refusals(); });
 }
 
 CodeConfig Copier::config() const {

@@ -19,9 +19,12 @@ using std::chrono::seconds;
 constexpr Duration kStepCost = Duration{seconds{1}} / 64;
 constexpr Duration kBurst = 256 * kStepCost;
 constexpr std::size_t kMaxLargeTransfers = kMaxSlots * 3 / 4;
-constexpr Duration kPatience = seconds{3};
+// A step also waits for our own disk.
+constexpr Duration kPatience = seconds{10};
 constexpr Duration kPatienceWithDisk = seconds{60};
 constexpr Duration kRetryDelay = seconds{10};
+// The kernel's symbols must be read whole before a quota can refuse them.
+constexpr Duration kKernelRetryDelay = seconds{600};
 constexpr Duration kWarningInterval = seconds{600};
 
 }  // namespace
@@ -107,7 +110,7 @@ Result<> Copier::admit(Transfer& transfer) {
                 "free some space, or see max_size and keep_free under [store]");
   }
   transfer.room = std::move(*room);
-  transfer.target = fmt::format("code-{}", ++targets_);
+  transfer.target = fmt::format("code-{}-{}", ::getpid(), ++targets_);
   return {};
 }
 
@@ -211,7 +214,8 @@ void Copier::close_slot(std::uint32_t slot) {
 void Copier::conclude(Version& version, const std::string& problem) {
   version.in_transfer = false;
   version.code.problem = problem;
-  version.retry_at = Clock::now() + kRetryDelay;
+  version.retry_at =
+      Clock::now() + (version.code.text_address != 0 ? kKernelRetryDelay : kRetryDelay);
   waiters_ -= version.waiters.size();
   for (Job& job : std::exchange(version.waiters, {})) deliver(version, std::move(job));
 }

@@ -66,4 +66,10 @@ std::shared_ptr<Version> Versions::version(const VersionKey& key) {
   return version;
 }
 
+void Versions::forget_refusals() {
+  for (const auto& [key, each] : versions_) {
+    if (const auto version = each.lock()) version->retry_at = {};
+  }
+}
+
 }  // namespace itrace::code

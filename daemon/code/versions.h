@@ -51,6 +51,8 @@ class Versions {
   void record(const Job& job, Sighting sighting);
   // A new one if the key is unknown. Versions last as long as a sighting or a transfer has them.
   std::shared_ptr<Version> version(const VersionKey& key);
+  // Lets every file that a quota refused be tried again at once.
+  void forget_refusals();
 
  private:
   using Key = std::tuple<Kind, std::uint64_t, std::uint64_t, std::uint64_t, std::string>;

@@ -8,6 +8,7 @@
 #include <array>
 #include <climits>
 #include <cstdlib>
+#include <thread>
 #include <vector>
 
 #include "lib/base/log.h"
@@ -40,11 +41,13 @@ Result<UniqueFd> open_root(const std::string& path) {
                       "run as root, or choose another with --state-dir");
   }
   ITRACE_TRY(root, open_file(path, O_RDONLY | O_DIRECTORY));
-  if (::flock(root.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return fail(EBUSY, fmt::format("another itraced is using {}", printable(path)),
-                "stop it, or choose another --state-dir");
+  // A child of a daemon that was just killed shares the lock until it calls exec.
+  for (int tries = 0; tries < 20; ++tries) {
+    if (::flock(root.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return std::move(root);
+    std::this_thread::sleep_for(std::chrono::milliseconds{50});
   }
-  return std::move(root);
+  return fail(EBUSY, fmt::format("another itraced is using {}", printable(path)),
+              "stop it, or choose another --state-dir");
 }
 
 Result<UniqueFd> open_own_folder(const StoreLayout& layout, const std::string& name) {

@@ -264,6 +264,8 @@ TEST_F(CodeTest, QuotasHoldAndUnusedCodeGivesWay) {
   EXPECT_TRUE(holds(save_new("d", elf(5, kMiB)), elf(5, kMiB)));
   EXPECT_FALSE(read_file(dropped_path));
   EXPECT_TRUE(holds(kept, elf(2, kMiB)));
+  cache->configure({});
+  EXPECT_TRUE(holds(save(mapped(scratch / "large")), elf(1, 3 * kMiB)));
 }
 
 TEST_F(CodeTest, OneUserCannotTakeAnothersQuota) {
