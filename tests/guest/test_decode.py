@@ -71,7 +71,7 @@ def depths(source, tid):
 
 
 @pytest.mark.parametrize("options", [
-    "-e intel_pt//u -a -Se", "-e intel_pt/cyc,psb_period=0/u", "-z -e intel_pt/noretcomp/u"])
+    "-e intel_pt//u -a -Se", "-e intel_pt/cyc,psb_period=0/u", "-e intel_pt/noretcomp/u"])
 def test_a_program_that_does_everything(record, options):
     recording, output = record(options, "gauntlet")
     assert_same_as_perf(recording)

@@ -1,7 +1,9 @@
 """Decoding and every format, on recordings that are built packet by packet."""
 
+import copy
 import json
 import re
+import struct
 import subprocess
 
 import pytest
@@ -114,9 +116,12 @@ def test_another_build_at_the_recorded_path_is_not_used(program, tmp_path):
     assert instructions(data.save(tmp_path / "perf.data")) == {10: ["gap"]}
 
 
-def test_code_is_that_of_the_moment(program, tmp_path):
+@pytest.mark.parametrize("announced", [False, True], ids=["as perf has it", "as itraced has it"])
+def test_code_is_that_of_the_moment(program, tmp_path, announced):
     data = one_thread(program)
     data.map(10, program, time=500, path="/gone")
+    if announced:
+        data.sideband(7, struct.pack("<iiiiQ", 10, 1, 10, 1, 900), 900, misc=1 << 13)
     data.name(10, 10, "successor", time=900, exec=True)
     data.map(10, program, time=901)
     data.trace(0, psb(100, program.again) + program.laps(1) + tsc(600) + enable(program.left)
@@ -124,6 +129,16 @@ def test_code_is_that_of_the_moment(program, tmp_path):
     path = data.save(tmp_path / "perf.data")
     assert verbs(path) == [*LAP, "gap", *LAP]
     assert verbs(path, "successor") == LAP
+
+
+def test_code_that_another_thread_has_just_mapped(program, tmp_path):
+    data = one_thread(program)
+    plugin = copy.copy(program)
+    plugin.base += 0x100000
+    data.map(10, plugin, time=500)
+    data.trace(0, psb(100, program.dispatch) + tsc(600) + tip(program.inner + 0x100000)
+               + taken("11") + DISABLE)
+    assert verbs(data.save(tmp_path / "perf.data")) == ["call inner", "return inner"]
 
 
 def test_an_omitted_process_is_skipped_and_returns_still_decode(program, tmp_path):

@@ -109,6 +109,8 @@ class BlockChunkDecoder final : public ChunkDecoder {
       view_.settle();
       if (block.ninsn != 0) {
         take(block);
+      } else if (status == -pte_nomap && catch_up(block.ip)) {
+        status = 0;
       } else if (status < 0 && status != -pte_eos) {
         next_ip_ = block.ip;
         if (out_.is_open()) arrive(block.ip);
@@ -395,9 +397,24 @@ class BlockChunkDecoder final : public ChunkDecoder {
   // Finds the thread that runs now, and its code. False if a narrowed snapshot omits it.
   bool attribute() {
     thread_ = &owner(time_);
-    image_ = view_.select(*thread_->process, sideband_time(time_));
-    pt_blk_set_image(decoder_.get(), image_);
+    use_code_of(sideband_time(time_));
     return !thread_->process->omitted;
+  }
+
+  // Another thread may have mapped code since this one was last in the kernel.
+  bool catch_up(std::uint64_t ip) {
+    if (view_.segment(ip) != nullptr) return false;
+    for (const Time time : {sideband_time(time_), sideband_time(chunk_->end)}) {
+      if (thread_->process->space_at(time).find(ip) == nullptr) continue;
+      use_code_of(time);
+      return true;
+    }
+    return false;
+  }
+
+  void use_code_of(Time time) {
+    image_ = view_.select(*thread_->process, time);
+    pt_blk_set_image(decoder_.get(), image_);
   }
 
   const Recording& recording_;

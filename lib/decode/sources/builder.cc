@@ -31,6 +31,7 @@ Process& RecordingBuilder::add_process(Time time, std::int32_t pid) {
 
 Thread& RecordingBuilder::add_thread(Time time, std::int32_t tid, const Process& process) {
   Thread*& current = threads_[tid];
+  const Thread* old = current;
   if (current != nullptr) current->end = std::min(current->end, time);
   current = &recording_.threads.emplace_back();
   current->index = static_cast<std::uint32_t>(recording_.threads.size() - 1);
@@ -38,6 +39,7 @@ Thread& RecordingBuilder::add_thread(Time time, std::int32_t tid, const Process&
   current->process = &process;
   current->start = time;
   recording_.threads_by_tid[tid].push_back(current);
+  hand_over(time, old, *current);
   return *current;
 }
 
@@ -87,8 +89,11 @@ void RecordingBuilder::exec(Time time, TaskId task) {
   const std::int32_t parent = old != nullptr ? old->process->parent_pid : 0;
   Process& program = add_process(time, task.pid);
   program.parent_pid = parent;
-  const Thread& successor = add_thread(time, task.tid, program);
+  add_thread(time, task.tid, program);
+}
 
+// A thread that calls exec stays on its CPU.
+void RecordingBuilder::hand_over(Time time, const Thread* old, const Thread& successor) {
   const auto place = last_cpu_.find(old);
   if (place == last_cpu_.end()) return;
   Cpu& cpu = *place->second;
@@ -108,7 +113,8 @@ void RecordingBuilder::rename(Time time, TaskId task, std::string_view name) {
 }
 
 void RecordingBuilder::exit(Time time, TaskId task) {
-  if (task.tid <= 0) return;
+  // The end of a program may be told just after the start of its successor.
+  if (task.tid <= 0 || thread(task).start == time) return;
   thread(task).end = time;
   if (task.pid == task.tid) process(task.pid).end = time;
 }

@@ -60,6 +60,7 @@ class RecordingBuilder {
 
   Process& add_process(Time time, std::int32_t pid);
   Thread& add_thread(Time time, std::int32_t tid, const Process& process);
+  void hand_over(Time time, const Thread* old, const Thread& successor);
   void begin_run(Cpu& cpu, const Run& run);
   void end_run(Cpu& cpu, Time time, bool switched_out, bool preempted);
   void measure();
