@@ -1,2 +1,2 @@
 find_path(BOOST_ASIO_INCLUDE boost/asio.hpp REQUIRED)
-itrace_library(itrace_loop SOURCES loop.cc worker.cc USES itrace_base Threads::Threads)
+itrace_library(itrace_loop SOURCES loop.cc spawn.cc worker.cc USES itrace_base Threads::Threads)
