@@ -1,0 +1,213 @@
+#include "daemon/process/proc.h"
+
+#include <dirent.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <climits>
+#include <memory>
+
+#include "daemon/process/table.h"
+#include "lib/base/cgroup.h"
+#include "lib/base/fd.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+
+namespace itrace {
+namespace {
+
+constexpr int kProcessesPerPart = 128;
+constexpr std::size_t kMaxThreadsSearched = 4096;
+
+std::string proc_text(std::int32_t pid, std::string_view name, std::size_t limit = kMiB) {
+  return read_file(fmt::format("/proc/{}/{}", pid, name), limit).value_or(std::string{});
+}
+
+void for_each_entry(const std::string& path, const std::function<void(const dirent&)>& visit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder{::opendir(path.c_str()), ::closedir};
+  if (!folder) return;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this call's own.
+  while (const dirent* entry = ::readdir(folder.get())) visit(*entry);
+}
+
+std::vector<std::int32_t> numbered_entries(const std::string& path) {
+  std::vector<std::int32_t> numbers;
+  for_each_entry(path, [&](const dirent& entry) {
+    if (const auto number = parse_number<std::int32_t>(entry.d_name)) numbers.push_back(*number);
+  });
+  return numbers;
+}
+
+// The tab-separated values of one line of a status file. The kernel escapes newlines in the name,
+// so no process can forge a line.
+std::vector<std::string_view> status_values(std::string_view status, std::string_view key) {
+  const auto at = status.find(fmt::format("\n{}:", key));
+  if (at == std::string_view::npos) return {};
+  status.remove_prefix(at + key.size() + 2);
+  return split(status.substr(0, status.find('\n')), '\t');
+}
+
+template <typename T>
+T last_number(const std::vector<std::string_view>& values) {
+  return values.empty() ? 0 : parse_number<T>(values.back()).value_or(0);
+}
+
+char state_in(std::string_view status) {
+  const auto values = status_values(status, "State");
+  return values.empty() ? '?' : values[0][0];
+}
+
+bool parse_status(std::string_view status, state::Identity& identity) {
+  const auto uids = status_values(status, "Uid");
+  const auto gids = status_values(status, "Gid");
+  if (uids.size() < 2 || gids.size() < 2) return false;
+  identity.set_uid(parse_number<std::uint32_t>(uids[1]).value_or(0));
+  identity.set_gid(parse_number<std::uint32_t>(gids[1]).value_or(0));
+  if (const auto pid = last_number<std::int32_t>(status_values(status, "NSpid")); pid != 0) {
+    identity.set_namespace_pid(pid);
+  }
+  return true;
+}
+
+// "55d0c0a00000-55d0c0a21000 r-xp 00002000 fe:00 1234    /usr/bin/cat"
+void add_region(std::string_view line, state::Process& process) {
+  const auto take = [&](char separator) {
+    const std::string_view field = line.substr(0, line.find(separator));
+    line.remove_prefix(std::min(line.size(), field.size() + 1));
+    return field;
+  };
+  const auto number = [&](char separator, int base) {
+    return parse_number<std::uint64_t>(take(separator), base).value_or(0);
+  };
+  const std::uint64_t start = number('-', 16);
+  const std::uint64_t end = number(' ', 16);
+  const std::string_view mode = take(' ');
+  if (mode.size() != 4 || mode[2] != 'x' || line.ends_with("[vsyscall]")) return;
+  state::Region& region = *process.add_regions();
+  region.set_start(start);
+  region.set_end(end);
+  region.set_protection(PROT_EXEC | (mode[0] == 'r' ? PROT_READ : 0) |
+                        (mode[1] == 'w' ? PROT_WRITE : 0));
+  region.set_flags(mode[3] == 's' ? MAP_SHARED : MAP_PRIVATE);
+  region.set_offset(number(' ', 16));
+  state::File& file = *region.mutable_file();
+  file.set_major(static_cast<std::uint32_t>(number(':', 16)));
+  file.set_minor(static_cast<std::uint32_t>(number(' ', 16)));
+  file.set_inode(number(' ', 10));
+  const std::string_view path = trim(line).substr(0, PATH_MAX);
+  file.set_path(path.empty() ? "//anon" : std::string{path});
+}
+
+void read_process(std::int32_t pid, std::string_view status, state::Process& process) {
+  state::Identity& identity = *process.mutable_identity();
+  identity.set_pid(pid);
+  parse_status(status, identity);
+  read_cgroup(pid, identity);
+  read_command_line(pid, identity);
+  process.set_parent_pid(last_number<std::int32_t>(status_values(status, "PPid")));
+  std::int32_t living = pid;
+  for (const std::int32_t tid : numbered_entries(fmt::format("/proc/{}/task", pid))) {
+    // A main thread that has exited stays listed, and has no memory map, while the others run.
+    if (tid == pid && state_in(status) == 'Z') continue;
+    if (process.threads().empty()) living = tid;
+    state::Thread& thread = *process.add_threads();
+    thread.set_tid(tid);
+    std::string name = proc_text(pid, fmt::format("task/{}/comm", tid));
+    if (name.empty()) continue;
+    name.pop_back();
+    thread.add_names()->set_text(name.substr(0, 15));
+  }
+  std::array<char, PATH_MAX> exe{};
+  if (::readlink(fmt::format("/proc/{}/exe", living).c_str(), exe.data(), exe.size() - 1) > 0) {
+    process.set_exe(exe.data());
+  }
+  const std::string maps = proc_text(living, "maps", 64 * kMiB);
+  for (const std::string_view line : split(maps, '\n')) {
+    // Half, so that a scan alone never fills the table and asks for another.
+    if (process.regions_size() < static_cast<int>(ProcessTable::kMaxRegions / 2))
+      add_region(line, process);
+  }
+}
+
+}  // namespace
+
+bool read_owner(std::int32_t pid, state::Identity& identity) {
+  struct stat folder {};
+  if (::stat(fmt::format("/proc/{}", pid).c_str(), &folder) != 0) return false;
+  identity.set_uid(folder.st_uid);
+  identity.set_gid(folder.st_gid);
+  return true;
+}
+
+bool read_status(std::int32_t pid, state::Identity& identity) {
+  return parse_status(proc_text(pid, "status"), identity);
+}
+
+std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid) {
+  std::vector<std::int32_t> tids = numbered_entries(fmt::format("/proc/{}/task", pid));
+  tids.resize(std::min(tids.size(), kMaxThreadsSearched));
+  for (const std::int32_t tid : tids) {
+    const std::string status = proc_text(pid, fmt::format("task/{}/status", tid));
+    if (last_number<std::int32_t>(status_values(status, "NSpid")) == namespace_tid) return tid;
+  }
+  return 0;
+}
+
+void read_cgroup(std::int32_t pid, state::Identity& identity) {
+  // A process that is exiting shows the root in the legacy hierarchies, whatever it was in.
+  const std::string text = proc_text(pid, "cgroup");
+  const std::string path = cgroup_of(text);
+  if (!text.empty() &&
+      (path != "/" || ::access(fmt::format("/proc/{}/ns/mnt", pid).c_str(), F_OK) == 0)) {
+    identity.set_cgroup(std::string{without_deleted(path)});
+  }
+}
+
+void read_command_line(std::int32_t pid, state::Identity& identity) {
+  const auto file = open_file(fmt::format("/proc/{}/cmdline", pid), O_RDONLY);
+  std::array<char, kKiB> text{};
+  const ssize_t size = file ? ::read(file->get(), text.data(), text.size()) : 0;
+  if (size > 0) identity.set_command_line(text.data(), static_cast<std::size_t>(size));
+}
+
+void scan_processes(const state::Scan& scan, const std::function<void(state::Scan)>& deliver) {
+  const std::vector<std::int32_t> pids = numbered_entries("/proc");
+  state::Scan part = scan;
+  const auto add = [&](std::int32_t pid, const std::string& status) {
+    if (!status.empty()) read_process(pid, status, *part.add_processes());
+    if (part.processes_size() >= kProcessesPerPart) deliver(std::exchange(part, scan));
+  };
+  std::vector<std::int32_t> stuck;
+  for (const std::int32_t pid : pids) {
+    const std::string status = proc_text(pid, "status");
+    if (state_in(status) == 'D') {
+      stuck.push_back(pid);
+    } else {
+      add(pid, status);
+    }
+  }
+  deliver(std::exchange(part, scan));
+  for (const std::int32_t pid : stuck) add(pid, proc_text(pid, "status"));
+  part.set_last(true);
+  part.mutable_pids()->Add(pids.begin(), pids.end());
+  deliver(std::move(part));
+}
+
+void scan_cgroups(const std::string& root,
+                  const std::function<void(std::uint64_t, const std::string&)>& deliver) {
+  std::vector<std::string> waiting{""};
+  for (std::size_t count = 0; !waiting.empty() && count < ProcessTable::kMaxCgroups; ++count) {
+    const std::string path = std::move(waiting.back());
+    waiting.pop_back();
+    for_each_entry(root + path, [&](const dirent& entry) {
+      const std::string_view name = entry.d_name;
+      if (name == ".") deliver(entry.d_ino, path.empty() ? "/" : path);
+      if (entry.d_type == DT_DIR && name != "." && name != "..")
+        waiting.push_back(fmt::format("{}/{}", path, name));
+    });
+  }
+}
+
+}  // namespace itrace

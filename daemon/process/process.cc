@@ -1,0 +1,75 @@
+#include "daemon/process/process.h"
+
+#include <algorithm>
+
+namespace itrace {
+
+std::string_view Process::name(std::int32_t tid) const {
+  for (const std::int32_t candidate : {tid, pid}) {
+    const auto thread = threads.find(candidate);
+    if (thread != threads.end() && !thread->second.names.empty()) {
+      return thread->second.names.back().text;
+    }
+  }
+  return {};
+}
+
+Subject Process::subject(std::int32_t tid) const {
+  return {.pid = pid,
+          .tid = tid,
+          .comm = std::string{name(pid)},
+          .thread_comm = std::string{name(tid)},
+          .exe = exe ? std::string{without_deleted(*exe)} : std::string{},
+          .uid = uid,
+          .cgroup = cgroup ? *cgroup : std::string{}};
+}
+
+bool Process::ever(std::int32_t tid, const std::function<bool(const Subject&)>& test) const {
+  Subject candidate = subject(tid);
+  if (test(candidate)) return true;
+  const auto main = threads.find(pid);
+  if (main == threads.end()) return false;
+  const std::vector<Thread::Name>& names = main->second.names;
+  for (std::size_t i = 0; i + 1 < names.size(); ++i) {
+    candidate.comm = names[i].text;
+    if (test(candidate)) return true;
+  }
+  return false;
+}
+
+std::vector<const Region*> Process::regions() const {
+  std::vector<const Region*> all;
+  for (const Region* region = newest_region.get(); region != nullptr;
+       region = region->previous.get()) {
+    all.push_back(region);
+  }
+  std::reverse(all.begin(), all.end());
+  return all;
+}
+
+void Process::add_region(Region region) {
+  region.depth = newest_region ? newest_region->depth + 1 : 1;
+  region.previous = std::move(newest_region);
+  newest_region = std::make_shared<const Region>(std::move(region));
+}
+
+std::string_view without_deleted(std::string_view path) {
+  constexpr std::string_view kDeleted = " (deleted)";
+  return path.ends_with(kDeleted) ? path.substr(0, path.size() - kDeleted.size()) : path;
+}
+
+const Process* ProcessSet::at(std::int32_t pid, std::uint64_t time_ns) const {
+  const auto found = by_pid.find(pid);
+  if (found == by_pid.end()) return nullptr;
+  const auto later = std::upper_bound(
+      found->second.begin(), found->second.end(), time_ns,
+      [](std::uint64_t time, const Process& process) { return time < process.start_ns; });
+  return later == found->second.begin() ? nullptr : &*std::prev(later);
+}
+
+Process* ProcessSet::running(std::int32_t pid) {
+  Process* latest = at(pid, UINT64_MAX);
+  return latest != nullptr && latest->end_ns == 0 ? latest : nullptr;
+}
+
+}  // namespace itrace

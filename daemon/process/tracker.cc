@@ -1,0 +1,447 @@
+#include "daemon/process/tracker.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "daemon/capture/losses.h"
+#include "daemon/capture/ring.h"
+#include "daemon/process/proc.h"
+#include "lib/base/log.h"
+
+namespace itrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A program that has just started is looked at quickly, before it can exit and be deleted. In a
+// storm, larger batches cost less.
+constexpr auto kQuickPoll = 5ms;
+constexpr auto kStormPoll = 25ms;
+constexpr int kQuickRounds = 20;
+// By then a daemon has usually dropped its privileges and joined its cgroup.
+constexpr auto kSecondLook = 200ms;
+constexpr std::size_t kMaxYoung = 16384;
+constexpr std::uint64_t kSmallestJournal = 8 * kMiB;
+
+}  // namespace
+
+Tracker::Tracker(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, CodeCache& code,
+                 Ledger journal, Hooks hooks)
+    : loop_(loop),
+      clock_(clock),
+      rings_(rings),
+      losses_(losses),
+      code_(code),
+      journal_(journal),
+      hooks_(std::move(hooks)),
+      table_([&code](SavedCode saved) { return code.restore(std::move(saved)); }),
+      poll_timer_(loop),
+      young_timer_(loop),
+      rescan_timer_(loop) {}
+
+bool Tracker::is_excluded(const Process& process, std::int32_t tid) const {
+  return !exclude_.empty() && process.ever(tid, [this](const Subject& subject) {
+    return exclude_.matches_any(subject);
+  });
+}
+
+bool Tracker::replay() {
+  if (journal_.size() == 0) return false;
+  state::Change change;
+  const auto read = journal_.read([&](std::string_view entry) {
+    if (!change.ParseFromArray(entry.data(), static_cast<int>(entry.size()))) return;
+    table_.apply(change);
+    for (const auto& [id, tail] : change.tails()) tails_[id] = tail;
+  });
+  if (!read) log::warn("{}", read.error().describe());
+  // The last daemon may have died between journalling a batch and releasing it.
+  for (const Group* group : rings_.groups(GroupKind::kSideband)) {
+    const PerfEvent& event = group->main();
+    event.set_tail(std::max(event.tail(), tails_[event.id()]));
+  }
+  save(table_.finish_replay(), true);
+  return read.has_value();
+}
+
+void Tracker::drain() {
+  struct Entry {
+    std::uint64_t time;
+    std::size_t offset;
+  };
+  const std::vector<Group*> groups = rings_.groups(GroupKind::kSideband);
+  std::vector<Entry> entries;
+  std::vector<std::uint64_t> tails;
+  for (const Group* group : groups) tails.push_back(group->main().tail());
+  unsorted_.clear();
+  // While one CPU's ring is read, another's may get a record that an already collected one depends
+  // on, such as the fork before an exec. A second pass picks up everything that is as old.
+  std::uint64_t newest = 0;
+  for (const bool first_pass : {true, false}) {
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      const PerfEvent& event = groups[i]->main();
+      std::size_t offset = unsorted_.size();
+      read_forward(event.data(), tails[i], event.head(), unsorted_);
+      if (offset == unsorted_.size()) continue;
+      std::uint64_t& previous = last_record_ns_[groups[i]->cpu()];
+      bool later = false;
+      for_each_record(bytes_of(unsorted_).subspan(offset), [&](Bytes record) {
+        const std::uint64_t time = origin_of(record).time;
+        if (first_pass) newest = std::max(newest, time);
+        if (later = later || time > newest; later) return;
+        if (header_of(record).type == PERF_RECORD_LOST) note_lost(*groups[i], record, previous);
+        previous = time;
+        entries.push_back({time, offset});
+        offset += record.size();
+        tails[i] += record.size();
+      });
+      busy_.insert(event.id());
+    }
+    if (entries.empty()) return;
+  }
+  std::stable_sort(entries.begin(), entries.end(),
+                   [](const Entry& a, const Entry& b) { return a.time < b.time; });
+  std::string& sorted = *batch_.mutable_records();
+  sorted.clear();
+  for (const Entry& entry : entries) {
+    sorted.append(unsorted_, entry.offset,
+                  header_of(bytes_of(unsorted_).subspan(entry.offset)).size);
+  }
+  batch_.clear_tails();
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const PerfEvent& event = groups[i]->main();
+    if (tails[i] != event.tail()) (*batch_.mutable_tails())[event.id()] = tails[i];
+  }
+  records_seen_ += entries.size();
+  // Journalled first, so that a daemon that dies here loses nothing.
+  commit(batch_);
+  for (std::size_t i = 0; i < groups.size(); ++i) groups[i]->main().set_tail(tails[i]);
+  follow_up(false);
+}
+
+void Tracker::note_lost(const Group& group, Bytes record, std::uint64_t since_ns) {
+  const std::uint64_t count = body_of<LostBody>(record).count;
+  since_ns = std::max(since_ns, group.opened_ns());
+  records_lost_ += count;
+  losses_.add(make_loss({"sideband", group.cpu(), "lost_records",
+                         "its ring overflowed, so processes that came and went then are unknown"},
+                        since_ns, origin_of(record).time, count));
+  rescan(since_ns);
+}
+
+void Tracker::wake() {
+  if (poll_timer_.pending()) return drain();
+  poll(0);
+}
+
+void Tracker::poll(int round) {
+  storm_ = round >= kQuickRounds;
+  drain();
+  // One more round after a doorbell comes back on finds whatever it missed.
+  const bool again = round == 0 || !busy_.empty() || !silenced_.empty();
+  for (const Group* group : rings_.groups(GroupKind::kSideband)) {
+    const bool busy = busy_.contains(group->main().id());
+    const PerfEvent* doorbell = group->find(EventRole::kDoorbell);
+    if (doorbell != nullptr && busy != silenced_.contains(group->main().id()))
+      doorbell->discard_output(busy);
+  }
+  silenced_ = std::exchange(busy_, {});
+  storm_ = storm_ && again;
+  if (!again) return;
+  poll_timer_.start(storm_ ? kStormPoll : kQuickPoll,
+                    [this, round] { poll(std::min(round + 1, kQuickRounds)); });
+}
+
+void Tracker::commit(const state::Change& change) {
+  record(change);
+  table_.apply(change);
+}
+
+void Tracker::record(const state::Change& change) {
+  if (journal_broken_) return;
+  change.SerializeToString(&entry_);
+  if (const auto written = journal_.append(entry_); !written) {
+    // Half a journal would mislead the next daemon. With none, it scans /proc.
+    log::warn("the process table will not survive a restart: {}", written.error().describe());
+    journal_broken_ = true;
+    (void)journal_.rewrite([](const Ledger::Add&) {});
+  }
+}
+
+void Tracker::write_checkpoint() {
+  const auto written = journal_.rewrite([this](const Ledger::Add& add) {
+    table_.checkpoint([&](const state::Change& change) {
+      change.SerializeToString(&entry_);
+      add(entry_);
+    });
+  });
+  journal_broken_ = !written;
+  checkpoint_bytes_ = journal_.size();
+}
+
+void Tracker::follow_up(bool from_scan) {
+  ProcessTable::News news = table_.take_news();
+  save(news.unsaved, from_scan);
+
+  std::sort(news.started.begin(), news.started.end());
+  news.started.erase(std::unique(news.started.begin(), news.started.end()), news.started.end());
+  std::erase_if(news.started,
+                [this](std::int32_t pid) { return table_.processes().running(pid) == nullptr; });
+  if (!storm_) inspect(news.started);
+  const auto due = std::chrono::steady_clock::now() + kSecondLook;
+  for (const std::int32_t pid : news.started) {
+    if (young_.size() < kMaxYoung)
+      young_.push_back({pid, table_.processes().running(pid)->start_ns, due});
+  }
+  if (!young_.empty() && !young_timer_.pending()) {
+    young_timer_.start(kSecondLook, [this] { inspect_survivors(); });
+  }
+
+  if (news.evicted != 0) {
+    const std::uint64_t now = clock_.now();
+    losses_.add(make_loss({"sideband",
+                           {},
+                           "table_full",
+                           "the process table was full, and forgot old processes or mappings"},
+                          now, now, news.evicted));
+  }
+  if (news.wants_scan && !from_scan) rescan(clock_.now());
+  if (table_.wants_sweep()) sweep();
+}
+
+void Tracker::sweep() {
+  constexpr std::uint64_t kNoticeDelay = 500'000'000;  // A trigger may yet ask about the newest.
+  Mentions mentions;
+  for (const Group* group : rings_.groups()) {
+    if (is_source(group->kind())) add_mentions(*group, mentions);
+  }
+  hooks_.add_mentions(mentions);
+  table_.sweep(mentions, clock_.now() - kNoticeDelay);
+  if (journal_broken_ || journal_.size() > std::max(kSmallestJournal, 3 * checkpoint_bytes_))
+    write_checkpoint();
+}
+
+void Tracker::tidy() {
+  drain();
+  // Renames and facts fill the journal without leaving garbage in the table.
+  if (journal_.size() > std::max(2 * kSmallestJournal, 4 * checkpoint_bytes_)) sweep();
+  if (!storm_ && records_seen_ - tidied_at_ > 10000) {
+    tidied_at_ = records_seen_;
+    std::string{}.swap(unsorted_);
+    std::string{}.swap(entry_);
+    batch_ = {};
+    ::malloc_trim(0);
+  }
+}
+
+std::optional<MappedFile> Tracker::choose_mapper(const ProcessTable::Unsaved& unsaved,
+                                                 bool backlog) {
+  ProcessSet& processes = table_.processes();
+  const Process* chosen = nullptr;
+  MappedFile file{unsaved.file->path,
+                  unsaved.file->major,
+                  unsaved.file->minor,
+                  unsaved.file->inode,
+                  unsaved.file->generation,
+                  0,
+                  0,
+                  0,
+                  0,
+                  0,
+                  0,
+                  {}};
+  for (auto mapper = unsaved.mappers.rbegin(); mapper != unsaved.mappers.rend(); ++mapper) {
+    const Process* process = processes.at(mapper->pid, mapper->time_ns);
+    if (process == nullptr || (chosen != nullptr && process->end_ns != 0)) continue;
+    if (state::Identity owner; process->end_ns == 0 && read_owner(mapper->pid, owner) &&
+                               (owner.uid() != process->uid || owner.gid() != process->gid)) {
+      owner.set_pid(mapper->pid);
+      owner.set_time_ns(mapper->time_ns);
+      identify(std::move(owner));
+    }
+    if (is_excluded(*process, process->pid)) continue;
+    chosen = process;
+    file.pid = mapper->pid;
+    file.start = mapper->start;
+    file.end = mapper->end;
+    // A scan sees what is mapped now, whenever that began.
+    file.mapped_at_ns =
+        backlog && process->end_ns == 0 ? wall_clock_ns() : clock_.to_wall(mapper->time_ns);
+    if (process->end_ns == 0) break;
+  }
+  if (chosen == nullptr) return std::nullopt;
+  constexpr std::uint32_t kNobody = 65534;
+  file.uid = chosen->uid.value_or(kNobody);
+  file.gid = chosen->uid ? chosen->gid : kNobody;
+  for (int step = 0; step < 8 && chosen != nullptr; ++step) {
+    chosen =
+        processes.at(chosen->parent_pid, chosen->start_ns == 0 ? UINT64_MAX : chosen->start_ns);
+    if (chosen != nullptr && processes.running(chosen->pid) != nullptr)
+      file.ancestors.push_back(chosen->pid);
+  }
+  return file;
+}
+
+void Tracker::save(const std::vector<ProcessTable::Unsaved>& files, bool backlog) {
+  std::vector<CodeCache::Request> requests;
+  for (const ProcessTable::Unsaved& unsaved : files) {
+    std::optional<MappedFile> mapped = choose_mapper(unsaved, backlog);
+    if (!mapped) {
+      SavedCode refusal;
+      refusal.problem = "it was mapped by a process that [privacy] excludes";
+      on_saved(*unsaved.file, std::make_shared<const SavedCode>(std::move(refusal)));
+      continue;
+    }
+    requests.push_back(
+        {std::move(*mapped), [this, send = sender(), file = unsaved.file](CodeHandle code) {
+           send([this, file, code = std::move(code)] { on_saved(*file, code); });
+         }});
+  }
+  if (!requests.empty()) code_.save(std::move(requests), backlog);
+}
+
+void Tracker::on_saved(CodeFile& file, CodeHandle code) {
+  file.code = std::move(code);
+  state::Change change;
+  change.mutable_saved()->set_ticket(file.ticket);
+  save_code(*file.code, *change.mutable_saved()->mutable_code());
+  record(change);
+}
+
+void Tracker::identify(state::Identity identity) {
+  state::Change change;
+  *change.mutable_identity() = std::move(identity);
+  commit(change);
+}
+
+void Tracker::refresh(const std::vector<std::int32_t>& pids, Task done) {
+  std::vector<state::Identity> identities;
+  for (const std::int32_t pid : pids) {
+    const Process* process = table_.processes().running(pid);
+    if (process == nullptr || !process->newest_region) continue;  // A kernel thread never changes.
+    identities.emplace_back().set_pid(pid);
+    identities.back().set_time_ns(process->start_ns);
+  }
+  const bool posted =
+      !identities.empty() && quick_.try_post([this, send = sender(), identities, done]() mutable {
+        for (state::Identity& identity : identities) {
+          if (read_status(identity.pid(), identity)) read_cgroup(identity.pid(), identity);
+        }
+        send([this, identities = std::move(identities), done] {
+          for (const state::Identity& identity : identities) {
+            const Process* process = table_.processes().at(identity.pid(), identity.time_ns());
+            const bool same = process != nullptr && process->uid == identity.uid() &&
+                              process->namespace_pid == identity.namespace_pid() &&
+                              process->cgroup && *process->cgroup == identity.cgroup();
+            if (!same) identify(identity);
+          }
+          done();
+        });
+      });
+  if (!posted) done();
+}
+
+void Tracker::inspect(const std::vector<std::int32_t>& pids) {
+  refresh(pids, [] {});
+  for (const std::int32_t pid : pids) {
+    const Process* process = table_.processes().running(pid);
+    if (process == nullptr || !process->by_exec || process->command_line) continue;
+    (void)slow_.try_post([this, send = sender(), pid, start = process->start_ns] {
+      state::Identity identity;
+      identity.set_pid(pid);
+      identity.set_time_ns(start);
+      read_command_line(pid, identity);
+      if (identity.has_command_line()) send([this, identity] { identify(identity); });
+    });
+  }
+}
+
+void Tracker::inspect_survivors() {
+  drain();
+  std::vector<std::int32_t> pids;
+  for (const auto now = std::chrono::steady_clock::now();
+       !young_.empty() && young_.front().due <= now; young_.pop_front()) {
+    const Process* process = table_.processes().running(young_.front().pid);
+    if (process != nullptr && process->start_ns == young_.front().start_ns)
+      pids.push_back(process->pid);
+  }
+  inspect(pids);
+  if (!young_.empty()) young_timer_.start(kSecondLook, [this] { inspect_survivors(); });
+}
+
+void Tracker::rescan(std::uint64_t since_ns) {
+  rescan_since_ = std::min(since_ns, rescan_since_.value_or(UINT64_MAX));
+  if (!scanning_ && !rescan_timer_.pending()) start_scan();
+}
+
+void Tracker::start_scan() {
+  if (!rescan_since_) return;
+  state::Scan scan;
+  scan.set_began_ns(clock_.now());
+  scan.set_missed_since_ns(*rescan_since_);
+  scanning_ = slow_.try_post([this, send = sender(), scan] {
+    if (const auto root = perf_cgroup_root()) {
+      scan_cgroups(*root, [&](std::uint64_t id, const std::string& path) {
+        state::Change change;
+        change.mutable_cgroup()->set_id(id);
+        change.mutable_cgroup()->set_path(path);
+        send([this, change] { commit(change); });
+      });
+    }
+    scan_processes(scan, [&](state::Scan part) {
+      state::Change change;
+      *change.mutable_scan() = std::move(part);
+      send([this, change = std::move(change)] { on_scanned(change); });
+    });
+  });
+  if (scanning_) {
+    rescan_since_.reset();
+  } else {
+    rescan_timer_.start(1s, [this] { start_scan(); });
+  }
+}
+
+void Tracker::on_scanned(const state::Change& change) {
+  // The table has to know of whatever happened during the scan. The very first one comes before
+  // all sideband instead, so that a fork finds its parent.
+  if (!awaiting_first_scan_) drain();
+  commit(change);
+  follow_up(true);
+  if (!change.scan().last()) return;
+  scanning_ = false;
+  // Scans take a twentieth of the time at most, however often records are lost.
+  const Duration took{clock_.now() - change.scan().began_ns()};
+  rescan_timer_.start(std::min<Duration>(20 * took, 1min), [this] { start_scan(); });
+}
+
+void Tracker::await_scan() {
+  awaiting_first_scan_ = table_.processes().by_pid.empty();
+  const auto deadline = std::chrono::steady_clock::now() + 10s;
+  while (scanning_) {
+    std::unique_lock lock{mailbox_->mutex};
+    if (!mailbox_->arrived.wait_until(lock, deadline, [this] { return !mailbox_->tasks.empty(); }))
+      break;
+    lock.unlock();
+    receive();
+  }
+  awaiting_first_scan_ = false;
+}
+
+std::function<void(Task)> Tracker::sender() {
+  return [this, &loop = loop_, mailbox = mailbox_](Task task) {
+    const std::lock_guard lock{mailbox->mutex};
+    if (mailbox->tasks.empty()) loop.post([this] { receive(); });
+    mailbox->tasks.push_back(std::move(task));
+    mailbox->arrived.notify_one();
+  };
+}
+
+void Tracker::receive() {
+  std::unique_lock lock{mailbox_->mutex};
+  const std::vector<Task> tasks = std::exchange(mailbox_->tasks, {});
+  lock.unlock();
+  for (const Task& task : tasks) task();
+  hooks_.learned();
+}
+
+}  // namespace itrace
