@@ -1,0 +1,28 @@
+// Everything that a snapshot is written from. The loop gathers it, and then hands it to the
+// writer's thread for good.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "daemon/capture/capture.h"
+#include "daemon/process/process.h"
+
+namespace itrace {
+
+struct SnapshotInput {
+  state::Job job;
+  // The same copy, unless the other sources ran on after PT was copied. `trace` may be null.
+  std::shared_ptr<const Capture> trace;
+  std::shared_ptr<const Capture> rest;
+  ProcessSet processes;
+  Matcher exclude;
+  std::vector<v1::Loss> losses;
+  // CodeFile::code belongs to the loop, so this is its value for every file of `processes`.
+  std::unordered_map<const CodeFile*, CodeHandle> code;
+  CodeHandle vdso;
+  CodeHandle kernel;
+  std::map<std::int32_t, CodeHandle> jit_maps;  // By pid.
+};
+
+}  // namespace itrace

@@ -1,0 +1,27 @@
+// The records that tell a reader of perf.data who ran what. The kernel's own were drained long
+// ago, so they are made anew from the process table.
+#pragma once
+
+#include <string>
+
+#include "daemon/snapshot/code_plan.h"
+
+namespace itrace {
+
+// The event ids in perf.data of the records made here. The kernel's ids count up from 1.
+inline constexpr std::uint64_t kSidebandId = std::uint64_t{1} << 48;
+inline constexpr std::uint64_t kTriggerId = kSidebandId + 1;
+
+// FORK, COMM, MMAP2 and EXIT records for one program. `activity` is null for a process that only
+// waited throughout.
+void describe_process(const Process& process, const Activity* activity, const CodePlan& code,
+                      std::string& out);
+
+// MMAP records for the kernel and its modules.
+void describe_kernel(std::uint64_t text_address, std::string& out);
+
+// The attr of the event named "trigger", and its one sample.
+perf_event_attr trigger_attr();
+void describe_trigger(const state::Job& job, std::string& out);
+
+}  // namespace itrace

@@ -1,0 +1,202 @@
+#include "daemon/snapshot/writer.h"
+
+#include <algorithm>
+
+#include "daemon/capture/machine.h"
+#include "daemon/snapshot/perf_file.h"
+#include "daemon/snapshot/sideband.h"
+#include "daemon/store/store.h"
+#include "lib/base/cgroup.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+namespace {
+
+void add_event(PerfFile& file, const std::string& name, const perf_event_attr& attr,
+               std::uint64_t id) {
+  const auto same =
+      std::find_if(file.events.begin(), file.events.end(), [&](const PerfFile::Event& event) {
+        return text_of(attr_bytes(event.attr)) == text_of(attr_bytes(attr));
+      });
+  (same != file.events.end() ? *same : file.events.emplace_back(PerfFile::Event{name, attr, {}}))
+      .ids.push_back(id);
+}
+
+void add_events(const SnapshotInput& input, const History& history, PerfFile& file) {
+  for (const state::Capture::Ring* ring : history.sampling_rings) {
+    add_event(file, "cpu-clock", attr_from(ring->attr()), ring->event_id());
+  }
+  for (const CpuTrace& trace : history.traces) {
+    perf_event_attr attr = attr_from(trace.ring->attr());
+    attr.sample_type |= PERF_SAMPLE_PERIOD;  // perf refuses a field that any one event lacks.
+    add_event(file, "intel_pt//u", attr, trace.ring->event_id());
+    file.pt_info.assign(input.trace->index().pt_info().begin(),
+                        input.trace->index().pt_info().end());
+  }
+  perf_event_attr sideband = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+  sideband.sample_type |= PERF_SAMPLE_PERIOD;
+  sideband.mmap = 1;
+  sideband.mmap2 = 1;
+  sideband.build_id = 1;
+  sideband.comm = 1;
+  sideband.comm_exec = 1;
+  sideband.task = 1;
+  sideband.context_switch = 1;
+  add_event(file, "dummy", sideband, kSidebandId);
+  if (input.job.registers_abi() != 0) add_event(file, "trigger", trigger_attr(), kTriggerId);
+}
+
+// perf matches an entry here to every mapping of its path, so a path with two builds is left out.
+std::vector<PerfFile::BuildId> list_build_ids(const CodePlan& plan) {
+  std::map<std::string_view, std::set<std::string_view>> by_path;
+  std::set<std::string_view> needed;
+  for (const auto& [file, name] : plan.names) {
+    by_path[without_deleted(file->path)].insert(name.build_id);
+    if (name.code != nullptr) needed.insert(without_deleted(file->path));
+  }
+  std::vector<PerfFile::BuildId> list;
+  if (!plan.kernel_build_id.empty())
+    list.push_back({"[kernel.kallsyms]", plan.kernel_build_id, true});
+  if (!plan.vdso_build_id.empty()) list.push_back({"[vdso]", plan.vdso_build_id, false});
+  for (const std::string_view path : needed) {
+    const std::set<std::string_view>& ids = by_path[path];
+    if (ids.size() == 1 && !ids.begin()->empty())
+      list.push_back({std::string{path}, std::string{*ids.begin()}, false});
+  }
+  return list;
+}
+
+void list_process(const Process& process, v1::Process& entry) {
+  const Subject subject = process.subject(process.pid);
+  const CgroupNames names = cgroup_names(subject.cgroup);
+  entry.set_pid(process.pid);
+  entry.set_parent_pid(process.parent_pid);
+  entry.set_comm(valid_utf8(subject.comm));
+  entry.set_exe(valid_utf8(subject.exe));
+  if (process.uid) entry.set_uid(*process.uid);
+  entry.set_cgroup(valid_utf8(subject.cgroup));
+  entry.set_unit(valid_utf8(names.unit));
+  entry.set_container_id(valid_utf8(names.container_id));
+  entry.set_pod_uid(names.pod_uid);
+  entry.set_start_ns(process.start_ns);
+  entry.set_end_ns(process.end_ns);
+}
+
+// Those that did something, and those that are running but did nothing: a stalled process may well
+// be one of them.
+std::string describe_processes(const SnapshotInput& input, const History& history,
+                               const CodePlan& plan, Selector& selector, v1::Snapshot& manifest) {
+  std::vector<const Process*> chosen;
+  for (const auto& [pid, programs] : input.processes.by_pid) {
+    for (const Process& process : programs) {
+      if (history.active.contains(&process) || (process.end_ns == 0 && selector.keeps(process)))
+        chosen.push_back(&process);
+    }
+  }
+  std::stable_sort(chosen.begin(), chosen.end(), [](const Process* a, const Process* b) {
+    return std::pair{a->start_ns, a->pid} < std::pair{b->start_ns, b->pid};
+  });
+  std::string records;
+  for (const Process* process : chosen) {
+    const auto active = history.active.find(process);
+    const Activity* activity = active != history.active.end() ? &active->second : nullptr;
+    describe_process(*process, activity, plan, records);
+    if (activity != nullptr || !manifest.selection().match().empty())
+      list_process(*process, *manifest.add_processes());
+  }
+  return records;
+}
+
+Result<> store_code(const CodeFileToStore& file, const CodeCache& cache, PendingSnapshot& pending) {
+  const std::string source = cache.path_of(*file.code);
+  if (file.new_build_id.empty()) return pending.link(source, file.name);
+  ITRACE_TRY(original, open_file(source, O_RDONLY));
+  ITRACE_TRY(content, Mapping::of_file(original.get()));
+  ITRACE_TRY(copy, pending.create(file.name));
+  ITRACE_CHECK(write_all(copy.get(), content.bytes()));
+  return write_all_at(copy.get(), bytes_of(file.new_build_id), file.code->build_id_offset);
+}
+
+}  // namespace
+
+Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
+                                    const CodeCache& code) {
+  v1::Snapshot manifest = input.job.header();
+  describe_host(*manifest.mutable_host());
+  *manifest.mutable_clock() = input.rest->index().clock();
+  Selector selector{manifest, input.exclude, input.processes};
+  History history = select_history(input, selector);
+  const CodePlan plan = plan_code(input, history);
+
+  std::string made;
+  if (!plan.kernel_build_id.empty()) describe_kernel(input.kernel->text_address, made);
+  made += describe_processes(input, history, plan, selector, manifest);
+  const auto& match = manifest.selection().match();
+  if (!match.empty() && manifest.processes().empty()) {
+    return fail(ESRCH,
+                "no running or recorded process matches " +
+                    printable(join({match.begin(), match.end()}, " ")),
+                "check the match, or leave it out to save the whole machine");
+  }
+  // Without this, perf decodes nothing on a CPU until its first switch.
+  for (const CpuTrace& trace : history.traces) {
+    append_record(made, PERF_RECORD_ITRACE_START, 0, object_bytes(trace.first_thread), std::nullopt,
+                  {trace.first_thread.pid, trace.first_thread.tid, 0, trace.ring->cpu(), 0,
+                   trace.ring->event_id()});
+  }
+  if (input.job.registers_abi() != 0) describe_trigger(input.job, made);
+
+  PerfFile file;
+  add_events(input, history, file);
+  for_each_record(bytes_of(made), [&](Bytes record) {
+    file.records.push_back({origin_of(record).time, record});
+  });
+  file.records.insert(file.records.end(), history.records.begin(), history.records.end());
+  std::stable_sort(
+      file.records.begin(), file.records.end(),
+      [](const TimedRecord& a, const TimedRecord& b) { return a.time_ns < b.time_ns; });
+  file.switch_event_id = kSidebandId;
+  file.traces = std::move(history.traces);
+  file.build_ids = list_build_ids(plan);
+  file.host = manifest.host();
+
+  manifest.mutable_coverage()->Add(history.coverage.begin(), history.coverage.end());
+  manifest.mutable_losses()->Add(history.losses.begin(), history.losses.end());
+  manifest.mutable_code()->Add(plan.saved.begin(), plan.saved.end());
+  manifest.mutable_missing_code()->Add(plan.missing.begin(), plan.missing.end());
+  manifest.set_perf_data_bytes(file.size());
+
+  constexpr std::uint64_t kJsonGrowth = 6;
+  std::uint64_t bytes = manifest.perf_data_bytes() + kJsonGrowth * manifest.ByteSizeLong();
+  for (const CodeFileToStore& entry : plan.files)
+    bytes += kPageSize + (entry.new_build_id.empty() ? 0 : entry.code->size);
+  ITRACE_TRY(pending, store.begin(manifest.id(), manifest.service(), bytes));
+  ITRACE_TRY(data, pending->create("perf.data"));
+  if (auto written = file.write(data.get()); !written) {
+    written.error().remedy = "check the disk under the state directory, and its free space";
+    return fail_in("perf.data", written.error());
+  }
+  for (const CodeFileToStore& entry : plan.files) {
+    const auto stored = store_code(entry, code, *pending);
+    // Somebody has deleted the copy. The rest is still worth having.
+    if (stored || stored.error().code != ENOENT) {
+      ITRACE_CHECK(stored);
+      continue;
+    }
+    auto& saved = *manifest.mutable_code();
+    const auto lost = std::stable_partition(saved.begin(), saved.end(), [&](const v1::Code& other) {
+      return other.file() != entry.name;
+    });
+    for (auto gone = lost; gone != saved.end(); ++gone) {
+      v1::MissingCode& missing = *manifest.add_missing_code();
+      missing.set_path(gone->path());
+      missing.set_build_id(gone->build_id());
+      missing.set_reason("its copy has been deleted from the state directory");
+    }
+    saved.erase(lost, saved.end());
+  }
+  ITRACE_CHECK(pending->publish(manifest));
+  return manifest;
+}
+
+}  // namespace itrace

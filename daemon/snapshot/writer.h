@@ -1,0 +1,14 @@
+// Turns a copy of the rings into a snapshot's files.
+#pragma once
+
+#include "daemon/snapshot/input.h"
+
+namespace itrace {
+
+class Store;
+
+// Waits for the disk, so it never runs on the loop. ESRCH if a MATCH names no process.
+Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
+                                    const CodeCache& code);
+
+}  // namespace itrace
