@@ -141,4 +141,4 @@ def perf_script(snapshot, *arguments):
     """What stock perf prints for a snapshot."""
     path = Path(snapshot["path"])
     return run("perf", "--buildid-dir", path / "buildid", "script", "-i", path / "perf.data",
-               *arguments, timeout=300).stdout
+               "--no-inline", *arguments).stdout

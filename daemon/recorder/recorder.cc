@@ -1,0 +1,480 @@
+#include "daemon/recorder/recorder.h"
+
+#include <algorithm>
+
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 2s;
+constexpr auto kLongestAfter = 10min;
+constexpr std::size_t kLongestReason = 1024;
+constexpr std::size_t kLongestCorrelationId = 128;
+
+// Exists while a daemon records, so that the next can tell a crash of both processes from a stop.
+std::string marker_path(const Recorder::Options& options) {
+  return options.runtime_dir + "/recording";
+}
+
+Result<Duration> duration_of(const google::protobuf::Duration& value, std::string_view name,
+                             Duration longest) {
+  const std::chrono::seconds whole{value.seconds()};
+  if (value.seconds() < 0 || value.nanos() < 0 ||
+      whole > std::chrono::duration_cast<std::chrono::seconds>(longest) ||
+      whole + Duration{value.nanos()} > longest) {
+    return fail(EINVAL, fmt::format("`{}` is out of range", name),
+                "give from 0 to " + format_duration(longest));
+  }
+  return whole + Duration{value.nanos()};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Recorder>> Recorder::start(Loop& loop, Store& store, CodeCache& code,
+                                                  const Config& config, const Options& options) {
+  ITRACE_TRY(clock, PerfClock::open());
+  auto recorder = std::make_unique<Recorder>(loop, store, code, std::move(clock), options);
+  if (const auto begun = recorder->begin(config); !begun) {
+    if (!recorder->adopted_) recorder->shut_down();
+    return fail(begun.error());
+  }
+  return recorder;
+}
+
+Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
+                   const Options& options)
+    : loop_(loop),
+      store_(store),
+      code_(code),
+      options_(options),
+      clock_(std::move(clock)),
+      abilities_(Abilities::discover(clock_.follows_tsc())),
+      losses_([this](const v1::Loss& loss) { on_loss(loss); }),
+      rings_(clock_, losses_,
+             {.before_close = [this](const std::vector<Group*>& resized) { before_close(resized); },
+              .changed = [this] { groups_changed(); },
+              .sideband_missed = [this](std::uint64_t since_ns) { tracker_->rescan(since_ns); }}),
+      keeper_(loop, options.runtime_dir, options.supervised, [this] { return keepsakes(); }),
+      tick_timer_(loop),
+      hotplug_timer_(loop),
+      pause_timer_(loop),
+      service_timer_(loop),
+      flood_timer_(loop),
+      finish_timer_(loop),
+      poller_(loop, {.sideband = [this] { tracker_->wake(); },
+                     .notices = [this] { on_notices(); },
+                     .glance = [this](std::int32_t pid) { glance(pid); }}) {}
+
+Recorder::~Recorder() { *alive_ = false; }
+
+// Takes over the groups, and returns the rest of what the last daemon left.
+state::Recorder Recorder::inherit(std::vector<std::shared_ptr<Capture>>& captures) {
+  state::Recorder saved;
+  Inheritance held = keeper_.inherit();
+  if (auto item = held.extract(kStateFileKey)) {
+    auto file = StateFile::adopt(std::move(item.mapped()));
+    const auto read = file.and_then([&](const StateFile& opened) {
+      return opened.recorder().read(
+          [&](std::string_view entry) { saved.ParseFromString(std::string{entry}); });
+    });
+    if (read) {
+      state_file_ = std::move(*file);
+    } else {
+      log::warn("cannot adopt the rings: {}", read.error().describe());
+      keeper_.sync();  // Nothing is wanted yet, so this drops it all.
+    }
+  }
+  for (const state::Group& saved_group : saved.groups()) {
+    auto group = Group::adopt(saved_group, held);
+    if (group) {
+      rings_.adopt(std::move(*group));
+      adopted_ = true;
+    } else {
+      log::warn("cannot adopt a ring of CPU {}: {}", saved_group.cpu(), group.error().describe());
+      losses_.add(
+          make_loss({"all", saved_group.cpu(), "fresh_start", "a ring did not survive the restart"},
+                    0, clock_.now()));
+    }
+  }
+  for (auto item = held.lower_bound(kFirstCaptureKey); item != held.end(); ++item) {
+    next_capture_key_ = item->first + 1;
+    auto capture = Capture::adopt(std::move(item->second));
+    if (!capture || (*capture)->index().job_ids().empty()) continue;
+    capture_keys_[(*capture)->index().job_ids(0)] = item->first;
+    captures.push_back(std::move(*capture));
+  }
+  return saved;
+}
+
+void Recorder::build_parts() {
+  tracker_.emplace(loop_, clock_, rings_, losses_, code_, state_file_->journal(),
+                   Tracker::Hooks{.add_mentions =
+                                      [this](Mentions& mentions) {
+                                        for (const Capture* capture : pipeline_->captures())
+                                          capture->add_mentions(mentions);
+                                      },
+                                  .learned = [this] { pipeline_->advance(); }});
+  pipeline_.emplace(
+      loop_, clock_, rings_, losses_, *tracker_, store_, code_, abilities_,
+      Pipeline::Hooks{
+          .ready = [this] { service_soon(); },
+          .changed = [this] { persist(); },
+          .finished = [this](const v1::Snapshot& header, const Result<v1::Snapshot>& outcome,
+                             Duration took) { on_finished(header, outcome, took); }});
+  dispatcher_.emplace(loop_, clock_, *tracker_, *pipeline_, abilities_,
+                      Dispatcher::Hooks{.probes_changed = [this] { groups_changed(); },
+                                        .suppressed =
+                                            [this](const std::string& message) {
+                                              publish("trigger_suppressed", message);
+                                            }});
+}
+
+Result<> Recorder::begin(const Config& config) {
+  std::vector<std::shared_ptr<Capture>> captures;
+  const state::Recorder saved = inherit(captures);
+  if (!state_file_) {
+    ITRACE_TRY(file, StateFile::create());
+    state_file_ = std::move(file);
+  }
+  build_parts();
+  config_ = config;
+  tracker_->set_exclude(config.exclude);
+  pipeline_->set_exclude(config.exclude);
+  dispatcher_->configure(config.triggers);
+  handled_signals_ = dispatcher_->wants_handled_signals();
+  ITRACE_TRY(layout, layout_for(config, handled_signals_));
+
+  const std::uint64_t now = clock_.now();
+  for (v1::Loss loss : saved.losses()) {
+    // A loan or a sleep does not outlive the daemon that knew of it.
+    if (loss.end_ns() == 0 && (loss.reason() == "lent" || loss.reason() == "suspend"))
+      loss.set_end_ns(now);
+    losses_.restore(std::move(loss));
+  }
+  recording_since_ = adopted_ ? saved.recording_since() : wall_clock_ns();
+  dispatcher_->restore(saved);
+  pipeline_->restore(saved, std::move(captures));
+  const bool replayed = tracker_->replay();
+  if (adopted_) tracker_->drain();
+  // Frozen crashes come first, before anything is restarted or replaced. Only then is a stop that
+  // a half-done snapshot left behind undone.
+  rings_.keep_paused(saved.paused());
+  started_ = true;
+  service(true);
+  rings_.set_paused(saved.paused());
+  if (saved.paused()) pause_until(saved.paused_until());
+
+  rings_.apply(std::move(layout), Cpus::read());
+  ITRACE_CHECK(check_sources());
+  if (adopted_) {
+    log::info("adopted the rings of the last daemon, with their history");
+    if (!replayed) tracker_->rescan(0);
+  } else if (::access(marker_path(options_).c_str(), F_OK) == 0) {
+    losses_.add(make_loss({"all",
+                           {},
+                           "fresh_start",
+                           "the daemon and the keeper had both died, so recording started afresh"},
+                          0, clock_.now()));
+  }
+  (void)open_file(marker_path(options_), O_WRONLY | O_CREAT, 0600);
+  tracker_->await_scan();
+  code_.start_collecting();
+  code_.save_vdso([](const CodeHandle&) {});  // So that the first snapshot need not wait for them.
+  code_.save_kernel_symbols([](const CodeHandle&) {});
+  ITRACE_CHECK(listen_for_incidents());
+  if (auto uevents = open_uevents()) {
+    uevents_ = std::move(*uevents);
+    uevent_watch_.emplace(loop_, uevents_.get());
+    uevent_watch_->on_readable([this] {
+      if (drain_cpu_uevents(uevents_.get())) hotplug_timer_.start(0s, [this] { inspect(true); });
+    });
+  }
+  groups_changed();
+  tick_timer_.start(kTick, [this] { tick(); });
+  for (const GroupKind kind : kSources) {
+    const auto [state, detail] = source_state(kind);
+    log::info("{}: {}{}{}", name_of(kind), state, detail.empty() ? "" : ": ", detail);
+  }
+  return {};
+}
+
+Result<Layout> Recorder::layout_for(const Config& config, bool handled_signals) const {
+  return make_layout(config, handled_signals, abilities_, Cpus::read(), physical_memory());
+}
+
+Result<> Recorder::check_sources() const {
+  if (const Error* failure = rings_.failure(GroupKind::kSideband))
+    return fail_in("recording", *failure);
+  for (const GroupKind kind : kSources) {
+    const Error* failure = rings_.failure(kind);
+    if (failure != nullptr && source_config(config_, kind).enabled == Enabled::kRequired) {
+      return fail_in(fmt::format("[{}] enabled is true, but it cannot record", name_of(kind)),
+                     *failure);
+    }
+  }
+  return {};
+}
+
+Result<> Recorder::check(const Config& config) const {
+  ITRACE_TRY(layout, layout_for(config, handled_signals_));
+  if (config.pt.source.enabled != Enabled::kRequired || !rings_.pt_withheld().empty()) return {};
+  for (const int cpu : layout.parts[GroupKind::kPt].cpus) {
+    if (!rings_.cpus().is_online(cpu) || rings_.find(GroupKind::kPt, cpu) != nullptr) continue;
+    const auto opened = PerfEvent::open({.attr = abilities_.pt->attr(false), .filter = {}}, cpu);
+    if (!opened) return fail_in("[pt] enabled is true, but it cannot record", opened.error());
+  }
+  return {};
+}
+
+Result<> Recorder::configure(const Config& config) {
+  ITRACE_CHECK(check(config));
+  config_ = config;
+  tracker_->set_exclude(config.exclude);
+  pipeline_->set_exclude(config.exclude);
+  dispatcher_->configure(config.triggers);
+  handled_signals_ = dispatcher_->wants_handled_signals();
+  ITRACE_TRY(layout, layout_for(config, handled_signals_));
+  rings_.apply(std::move(layout), Cpus::read());
+  persist();
+  return {};
+}
+
+// The kernel cannot change a live event's filter, so PT is opened anew when handled signals start
+// or cease to matter.
+void Recorder::follow_triggers() {
+  if (handled_signals_ == dispatcher_->wants_handled_signals()) return;
+  auto layout = layout_for(config_, !handled_signals_);
+  if (!layout) return log::warn("{}", layout.error().describe());
+  handled_signals_ = !handled_signals_;
+  rings_.apply(std::move(*layout), Cpus::read());
+}
+
+void Recorder::tick() {
+  tick_timer_.start(kTick, [this] { tick(); });
+  tracker_->tidy();
+  inspect(false);
+}
+
+void Recorder::inspect(bool thorough) {
+  Cpus cpus = Cpus::read();
+  const std::uint64_t losses = losses_.total();
+  const std::string before = summary();
+  const bool changed = cpus != rings_.cpus();
+  // The PT driver may be a module that has been loaded since.
+  const bool pt_appeared = !abilities_.pt && abilities_.pt.error().code == ENOENT &&
+                           clock_.follows_tsc() && (abilities_.pt = PtPmu::discover());
+  Result<Layout> layout =
+      changed || pt_appeared ? layout_for(config_, handled_signals_) : fail(0, {});
+  if (layout) {
+    rings_.apply(std::move(*layout), std::move(cpus));
+  } else {
+    rings_.inspect(std::move(cpus), thorough);
+  }
+  if (changed || thorough) dispatcher_->reattach();
+  const std::vector<Group*> groups = rings_.groups();
+  if (std::any_of(groups.begin(), groups.end(), [](const Group* group) { return group->fired(); }))
+    service_soon();
+  if (losses != losses_.total()) persist();
+  if (const std::string after = summary(); after != before) publish("state_changed", after);
+}
+
+void Recorder::before_close(const std::vector<Group*>& resized) {
+  tracker_->drain();
+  service(true);
+  pipeline_->rescue(resized);
+}
+
+void Recorder::groups_changed() {
+  Poller::Watched watched;
+  watched.notices = dispatcher_->probe_rings();
+  for (const Group* group : rings_.groups()) {
+    if (group->kind() == GroupKind::kPt) watched.traces.push_back(&group->main());
+    if (is_source(group->kind())) continue;
+    (group->kind() == GroupKind::kSideband ? watched.sideband : watched.notices)
+        .push_back(&group->main());
+    if (const PerfEvent* doorbell = group->find(EventRole::kDoorbell))
+      watched.sideband.push_back(doorbell);
+  }
+  poller_.watch(std::move(watched));
+  history_stale_at_ = 0;
+  persist();
+}
+
+// The state is written before the keeper is told, so it describes at least what the keeper holds.
+void Recorder::persist() {
+  if (!started_) return;
+  state::Recorder saved;
+  for (const Group* group : rings_.groups()) group->save(*saved.add_groups());
+  for (v1::Loss& loss : losses_.all()) *saved.add_losses() = std::move(loss);
+  pipeline_->save(saved);
+  dispatcher_->save(saved);
+  saved.set_paused(rings_.paused());
+  saved.set_paused_until(paused_until_);
+  saved.set_recording_since(recording_since_);
+  const auto written = state_file_->recorder().rewrite(
+      [&](const Ledger::Add& add) { add(saved.SerializeAsString()); });
+  if (!written && state_problem_.empty())
+    log::warn("history will not survive a restart: {}", written.error().describe());
+  state_problem_ =
+      written ? "" : "history would not survive a restart: " + written.error().describe();
+  keeper_.sync();
+}
+
+std::vector<Keepsake> Recorder::keepsakes() {
+  if (!started_) return {};
+  std::vector<Keepsake> items{{.key = kStateFileKey, .fd = state_file_->fd()}};
+  for (const Group* group : rings_.groups()) {
+    for (const PerfEvent& event : group->events()) {
+      items.push_back({event.id(), event.fd(), event.mapped_data_bytes(), event.aux_offset(),
+                       event.aux().size()});
+    }
+  }
+  std::map<std::string, std::uint64_t> keys;
+  for (const Capture* capture : pipeline_->captures()) {
+    if (capture->fd() < 0) continue;
+    const std::string& name = capture->index().job_ids(0);
+    const auto known = capture_keys_.find(name);
+    keys[name] = known != capture_keys_.end() ? known->second : next_capture_key_++;
+    items.push_back({.key = keys[name], .fd = capture->fd()});
+  }
+  capture_keys_ = std::move(keys);
+  return items;
+}
+
+void Recorder::finish_work(Task done) {
+  service();
+  if (pipeline_->idle()) return done();
+  when_idle_ = done;
+  finish_timer_.start(2s, [this, done] {
+    pipeline_->hurry();
+    finish_timer_.start(15s, done);
+  });
+}
+
+void Recorder::shut_down() {
+  ::unlink(marker_path(options_).c_str());
+  keeper_.dismiss();
+}
+
+void Recorder::take(const v1::TakeSnapshotRequest& request, const std::string& who,
+                    std::function<void(Result<v1::Snapshot>)> done) {
+  const auto queued = [&]() -> Result<> {
+    ITRACE_CHECK(Matcher::parse({request.match().begin(), request.match().end()}));
+    ITRACE_TRY(last, duration_of(request.last(), "last", 365 * 24h));
+    ITRACE_TRY(after, duration_of(request.after(), "after", kLongestAfter));
+    if (request.reason().size() > kLongestReason ||
+        request.correlation_id().size() > kLongestCorrelationId) {
+      return fail(
+          EINVAL, "the reason or the correlation id is too long",
+          fmt::format("use at most {} and {} bytes", kLongestReason, kLongestCorrelationId));
+    }
+    const std::vector<int>& present = rings_.cpus().present;
+    const std::set<std::uint32_t> cpus{request.cpus().begin(), request.cpus().end()};
+    for (const std::uint32_t cpu : cpus) {
+      if (std::binary_search(present.begin(), present.end(), static_cast<int>(cpu))) continue;
+      return fail(EINVAL, fmt::format("this machine has no CPU {}", cpu),
+                  "choose from " + format_cpu_list(present));
+    }
+    state::Job job = pipeline_->new_job("manual", clock_.now());
+    v1::Snapshot& header = *job.mutable_header();
+    header.set_correlation_id(valid_utf8(request.correlation_id()));
+    header.mutable_trigger()->set_reason(valid_utf8(request.reason()));
+    header.mutable_trigger()->set_requested_by(valid_utf8(who));
+    v1::Selection& selection = *header.mutable_selection();
+    for (const std::string& term : request.match()) selection.add_match(valid_utf8(term));
+    selection.mutable_cpus()->Add(cpus.begin(), cpus.end());
+    selection.set_last_ns(static_cast<std::uint64_t>(last.count()));
+    selection.set_after_ns(static_cast<std::uint64_t>(after.count()));
+    return pipeline_->request(std::move(job), done);
+  }();
+  if (!queued) done(fail(queued.error()));
+}
+
+Result<> Recorder::pause(const v1::PauseRequest& request) {
+  ITRACE_TRY(duration, duration_of(request.duration(), "duration", 365 * 24h));
+  service();
+  rings_.set_paused(true);
+  losses_.begin({"all", {}, "paused", "recording was paused"}, clock_.now());
+  pause_until(request.has_duration() ? wall_clock_ns() + duration.count() : 0);
+  persist();
+  publish("state_changed", "recording is paused");
+  return {};
+}
+
+void Recorder::pause_until(std::int64_t wall_ns) {
+  paused_until_ = wall_ns;
+  pause_timer_.cancel();
+  if (wall_ns != 0)
+    pause_timer_.start(Duration{wall_ns - wall_clock_ns()}, [this] { (void)resume(); });
+}
+
+Result<> Recorder::resume() {
+  if (!rings_.paused()) return {};
+  service();  // What happened during the pause fires nothing.
+  pause_until(0);
+  losses_.end("all", {}, "paused", clock_.now());
+  rings_.set_paused(false);
+  persist();
+  log::info("recording has resumed");
+  publish("state_changed", "recording has resumed");
+  return {};
+}
+
+Result<Token> Recorder::lend(v1::LendResponse& response) {
+  response.set_released(!rings_.groups(GroupKind::kPt).empty());
+  if (Token loan = loan_.lock()) return loan;
+  rings_.withhold_pt("lent", "Intel PT was lent to another program");
+  publish("state_changed", "Intel PT is lent");
+  const Token loan{nullptr, [this, alive = alive_](void*) {
+                     if (!*alive) return;
+                     rings_.release_pt("lent");
+                     persist();
+                     publish("state_changed", "the loan of Intel PT has ended");
+                   }};
+  const Token token = std::make_shared<Token>(loan);
+  loan_ = token;
+  return token;
+}
+
+// The TSC's offset changes across a suspend, and the driver does not restore PT after one.
+void Recorder::prepare_for_sleep(bool sleeping) {
+  if (sleeping) {
+    losses_.begin({"all", {}, "suspend", "the machine was suspended"}, clock_.now());
+    rings_.withhold_pt("suspend", "Intel PT was closed for a suspend, and its history dropped");
+  } else {
+    rings_.release_pt("suspend");
+    losses_.end("all", {}, "suspend", clock_.now());
+    dispatcher_->reattach();
+  }
+  persist();
+}
+
+void Recorder::add_trigger(const v1::AddTriggerRequest& request,
+                           std::function<void(Result<v1::TriggerStatus>)> done) {
+  auto config =
+      parse_trigger(request.name(), {request.settings().begin(), request.settings().end()});
+  if (!config) return done(fail(config.error()));
+  if (const auto layout = layout_for(config_, handled_signals_ || config->handled); !layout)
+    return done(fail(layout.error()));
+  dispatcher_->add(std::move(*config),
+                   [this, name = request.name(), done = std::move(done)](const Result<>& added) {
+                     if (!added) return done(fail(added.error()));
+                     follow_triggers();
+                     for (v1::TriggerStatus& trigger : dispatcher_->status()) {
+                       if (trigger.name() == name) return done(std::move(trigger));
+                     }
+                     done(fail(ENOENT, "the trigger was removed while it was being added"));
+                   });
+}
+
+Result<> Recorder::remove_trigger(const std::string& name) {
+  ITRACE_CHECK(dispatcher_->remove(name));
+  follow_triggers();
+  return {};
+}
+
+}  // namespace itrace

@@ -1,0 +1,387 @@
+#include "daemon/trigger/dispatcher.h"
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/process/proc.h"
+#include "daemon/trigger/notices.h"
+#include "itrace/v1/recorder.pb.h"
+#include "lib/base/cgroup.h"
+#include "lib/base/log.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+namespace {
+
+constexpr std::uint64_t kSecond = 1'000'000'000;
+// For how long further reports about a process count as the same crash. After a signal that the
+// program handles, it may live on and crash again.
+constexpr std::uint64_t kSameFatalCrash = 120 * kSecond;
+constexpr std::uint64_t kSameHandledCrash = 10 * kSecond;
+constexpr std::size_t kMaxSeen = 256;
+// Users can make cgroups and programs at will, so a user's requests have a limit of their own.
+constexpr std::uint32_t kServicesPerUser = 4;
+constexpr auto kMuteFor = std::chrono::milliseconds{100};
+
+// The registers of kUserRegisters, in the order of their bits.
+constexpr std::array kRegisterNames{"ax",  "bx",  "cx",    "dx",  "si",  "di", "bp",
+                                    "sp",  "ip",  "flags", "cs",  "ss",  "r8", "r9",
+                                    "r10", "r11", "r12",   "r13", "r14", "r15"};
+
+std::uint64_t hits_of(const Probes& probes) {
+  std::uint64_t hits = 0;
+  for (const auto& events : probes.by_cpu) {
+    for (const PerfEvent& event : events) hits += event.read().count;
+  }
+  return hits;
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(Loop& loop, PerfClock& clock, Tracker& tracker, Pipeline& pipeline,
+                       const Abilities& abilities, Hooks hooks)
+    : loop_(loop),
+      clock_(clock),
+      tracker_(tracker),
+      pipeline_(pipeline),
+      abilities_(abilities),
+      hooks_(std::move(hooks)) {}
+
+void Dispatcher::configure(const std::map<std::string, TriggerConfig>& triggers) {
+  std::vector<RulePtr> gone;
+  std::erase_if(rules_, [&](const auto& entry) {
+    if (entry.second->temporary || triggers.contains(entry.first)) return false;
+    gone.push_back(entry.second);
+    return true;
+  });
+  for (const RulePtr& rule : gone) set_probes(*rule, nullptr);
+  for (const auto& [name, config] : triggers) {
+    if (removed_.contains(name) && !rules_.contains(name)) continue;
+    RulePtr& rule = rules_[name];
+    if (!rule) rule = std::make_shared<Rule>(loop_);
+    if (!rule->temporary) rule->config = config;
+  }
+  reattach();
+}
+
+void Dispatcher::reattach() {
+  for (const auto& [name, rule] : rules_) {
+    attach(rule, [name = name](const Result<>& attached) {
+      if (!attached) log::warn("trigger {} cannot fire: {}", name, attached.error().describe());
+    });
+  }
+}
+
+void Dispatcher::attach(const RulePtr& rule, std::function<void(Result<>)> done) {
+  if (rule->config.on != TriggerKind::kFunction || !rule->config.enabled) {
+    rule->problem.clear();
+    set_probes(*rule, nullptr);
+    return done({});
+  }
+  if (!rule->probes) rule->problem = "its probes are being attached";
+  const bool posted = worker_.try_post([this, weak = std::weak_ptr{rule}, config = rule->config,
+                                        done, cgroup_ids = abilities_.cgroup_ids] {
+    auto probes = attach_probes(config, Cpus::read().online, cgroup_ids).map([](Probes&& attached) {
+      return std::make_shared<Probes>(std::move(attached));
+    });
+    loop_.post([this, weak, config, done, probes = std::move(probes)]() mutable {
+      if (const RulePtr current = weak.lock(); current && current->config == config) {
+        current->problem = probes ? "" : probes.error().describe();
+        set_probes(*current, probes ? std::move(*probes) : nullptr);
+      }
+      done(probes ? Result<>{} : fail(probes.error()));
+    });
+  });
+  if (!posted) done(fail(EAGAIN, "too many probes are being attached", "try again later"));
+}
+
+void Dispatcher::set_probes(Rule& rule, std::shared_ptr<Probes> probes) {
+  if (!rule.probes && !probes) return;
+  rule.unmute.cancel();
+  rule.hits_seen = 0;
+  std::swap(rule.probes, probes);
+  hooks_.probes_changed();
+  (void)worker_.try_post([old = std::move(probes)] {});
+}
+
+void Dispatcher::add(TriggerConfig config, std::function<void(Result<>)> done) {
+  const std::string name = config.name;
+  // The built-in "request" is there but off, and adding it is how to turn it on.
+  const auto known = rules_.find(name);
+  if (known != rules_.end() && known->second->config.enabled) {
+    return done(fail(EEXIST, fmt::format("there is a trigger named {}", name),
+                     "remove it first, or choose another name"));
+  }
+  if (known == rules_.end() && rules_.size() >= kMaxTriggers) {
+    return done(
+        fail(ENOSPC, fmt::format("there are {} triggers", kMaxTriggers), "remove one first"));
+  }
+  const RulePtr rule = rules_[name] = std::make_shared<Rule>(loop_);
+  rule->config = std::move(config);
+  rule->temporary = true;
+  attach(rule, [this, name, weak = std::weak_ptr{rule},
+                done = std::move(done)](const Result<>& attached) {
+    if (!attached && !weak.expired()) rules_.erase(name);
+    done(attached);
+  });
+}
+
+Result<> Dispatcher::remove(const std::string& name) {
+  const auto entry = rules_.extract(name);
+  if (!entry) {
+    return fail(ENOENT, fmt::format("there is no trigger named {}", printable(name)),
+                "see `itracectl trigger list`");
+  }
+  if (!entry.mapped()->temporary) removed_.insert(name);
+  set_probes(*entry.mapped(), nullptr);
+  return {};
+}
+
+bool Dispatcher::watches(TriggerKind kind) const {
+  return std::any_of(rules_.begin(), rules_.end(), [&](const auto& entry) {
+    return entry.second->config.enabled && entry.second->config.on == kind;
+  });
+}
+
+bool Dispatcher::wants_handled_signals() const {
+  return std::any_of(rules_.begin(), rules_.end(), [](const auto& entry) {
+    return entry.second->config.enabled && entry.second->config.handled;
+  });
+}
+
+// Finds the process, and notes what the incident and a last look at /proc say about it.
+const Process* Dispatcher::identify(Incident& incident) {
+  ProcessSet& processes = tracker_.table().processes();
+  if (incident.pid == 0) {
+    incident.pid = incident.tid;
+    for (const auto& [pid, programs] : processes.by_pid) {
+      const auto thread = programs.back().threads.find(incident.tid);
+      if (thread == programs.back().threads.end()) continue;
+      const std::uint64_t end = thread->second.end_ns;
+      if (end == 0 || end + kSecond > incident.time_ns) incident.pid = pid;
+    }
+  }
+  const Process* process = processes.at(incident.pid, incident.time_ns);
+  if (process == nullptr) return nullptr;
+  state::Identity identity;
+  identity.set_pid(incident.pid);
+  identity.set_time_ns(incident.time_ns);
+  // An old incident's pid may be somebody else's by now.
+  const bool is_latest = process == processes.at(incident.pid, UINT64_MAX);
+  if (is_latest && incident.kind != TriggerKind::kRequest) read_status(incident.pid, identity);
+  if (incident.uid) identity.set_uid(*incident.uid);
+  const SharedText cgroup = tracker_.table().cgroup_path(incident.cgroup_id);
+  if (cgroup && (*cgroup != "/" || !process->cgroup)) {
+    identity.set_cgroup(*cgroup);
+  } else if (is_latest && process->end_ns == 0) {
+    read_cgroup(incident.pid, identity);
+  }
+  tracker_.identify(std::move(identity));
+  return process;
+}
+
+bool Dispatcher::is_repeat(const Incident& incident, const Process* process) const {
+  return std::any_of(seen_.begin(), seen_.end(), [&](const state::SeenCrash& seen) {
+    return seen.pid() == incident.pid && incident.time_ns < seen.until_ns() &&
+           seen.process_start_ns() == (process != nullptr ? process->start_ns : 0);
+  });
+}
+
+bool Dispatcher::admit(Rule& rule, const Incident& incident, const Subject& subject,
+                       bool excluded) {
+  const Rate& rate = rule.config.rate;
+  const std::string service = service_of(subject);
+  const std::string user = incident.kind == TriggerKind::kRequest && incident.uid.value_or(0) != 0
+                               ? fmt::format("\nuser {}", *incident.uid)
+                               : "";
+  const Rate user_rate{rate.count * kServicesPerUser, rate.period};
+  std::string why;
+  if (excluded) {
+    why = "[privacy] excludes the process";
+  } else if (!rule.limiter.has_room(service, rate, incident.time_ns) ||
+             (!user.empty() && !rule.limiter.has_room(user, user_rate, incident.time_ns))) {
+    why = fmt::format("{} is over the rate of {}", service, rate.text());
+  } else if (!pipeline_.has_room_for_trigger()) {
+    why = "too many snapshots are waiting to be written";
+  } else {
+    rule.limiter.use(service, rate, incident.time_ns);
+    if (!user.empty()) rule.limiter.use(user, user_rate, incident.time_ns);
+    ++rule.fired;
+    return true;
+  }
+  ++rule.suppressed;
+  if (incident.time_ns >= rule.announced_ns + kSecond) {
+    rule.announced_ns = incident.time_ns;
+    hooks_.suppressed(fmt::format("trigger {} is suppressed, {} times so far: {}", rule.config.name,
+                                  rule.suppressed, why));
+  }
+  return false;
+}
+
+bool Dispatcher::dispatch(Incident incident) {
+  if (!watches(incident.kind)) return false;
+  const Process* process = identify(incident);
+  const bool is_crash = incident.kind == TriggerKind::kCrash || incident.kind == TriggerKind::kOom;
+  if (is_crash && is_repeat(incident, process)) return false;
+  Subject subject;
+  subject.pid = incident.pid;
+  subject.tid = incident.tid;
+  subject.uid = incident.uid;
+  if (process != nullptr) subject = process->subject(incident.tid);
+  const bool excluded =
+      process != nullptr ? tracker_.is_excluded(*process, incident.tid) : tracker_.excludes_any();
+
+  // However many triggers fire, there is one snapshot, with the widest of their scopes.
+  const TriggerConfig* chosen = nullptr;
+  for (const auto& [name, rule] : rules_) {
+    const TriggerConfig& config = rule->config;
+    if (!config.enabled || config.on != incident.kind || (incident.handled && !config.handled) ||
+        (!incident.trigger.empty() && incident.trigger != name)) {
+      continue;
+    }
+    const auto matches = [&](const Subject& candidate) { return config.match.matches(candidate); };
+    if (!(process != nullptr ? process->ever(incident.tid, matches) : matches(subject))) continue;
+    if (!admit(*rule, incident, subject, excluded)) continue;
+    const auto rank = [](const TriggerConfig& trigger) {
+      return std::pair{trigger.scope, !trigger.match.empty()};
+    };
+    if (chosen == nullptr || rank(config) > rank(*chosen)) chosen = &config;
+  }
+  if (is_crash && (chosen != nullptr || !incident.may_survive)) {
+    if (seen_.size() >= kMaxSeen) seen_.pop_front();
+    state::SeenCrash& seen = seen_.emplace_back();
+    seen.set_pid(incident.pid);
+    seen.set_process_start_ns(process != nullptr ? process->start_ns : 0);
+    seen.set_until_ns(incident.time_ns +
+                      (incident.may_survive ? kSameHandledCrash : kSameFatalCrash));
+  }
+  if (chosen == nullptr) return false;
+  state::Job job = make_job(incident, subject, process, *chosen);
+  tracker_.inspect({incident.pid});
+  pipeline_.trigger(std::move(job), std::move(incident.reporter));
+  return true;
+}
+
+state::Job Dispatcher::make_job(Incident& incident, const Subject& subject, const Process* process,
+                                const TriggerConfig& config) {
+  state::Job job = pipeline_.new_job(std::string{name_of(incident.kind)}, incident.time_ns);
+  v1::Snapshot& header = *job.mutable_header();
+  header.set_service(service_of(subject));
+  header.mutable_selection()->set_scope(std::string{name_of(config.scope)});
+  if (incident.tid_is_namespaced &&
+      (process == nullptr || process->namespace_pid != process->pid)) {
+    const std::int32_t tid = find_thread(incident.pid, incident.tid);
+    const bool is_own = process != nullptr && process->threads.contains(incident.tid);
+    if (tid != 0 || !is_own) incident.tid = tid != 0 ? tid : incident.pid;
+  }
+  // The sender may have named any number.
+  if (incident.tid_is_namespaced && process != nullptr && !process->threads.contains(incident.tid))
+    incident.tid = incident.pid;
+
+  v1::Trigger& trigger = *header.mutable_trigger();
+  const CgroupNames names = cgroup_names(subject.cgroup);
+  trigger.set_name(config.name);
+  trigger.set_reason(
+      valid_utf8(incident.kind == TriggerKind::kFunction ? config.function : incident.reason));
+  trigger.set_pid(incident.pid);
+  trigger.set_tid(incident.tid);
+  trigger.set_namespace_pid(process != nullptr ? process->namespace_pid : 0);
+  trigger.set_signal(incident.signal);
+  if (incident.signal != 0) trigger.set_signal_name(signal_name(incident.signal));
+  trigger.set_signal_code(incident.signal_code);
+  trigger.set_handled(incident.handled);
+  if (incident.cpu) trigger.set_cpu(*incident.cpu);
+  trigger.set_comm(valid_utf8(subject.comm));
+  trigger.set_exe(valid_utf8(subject.exe));
+  if (subject.uid) trigger.set_uid(*subject.uid);
+  trigger.set_cgroup(valid_utf8(subject.cgroup));
+  trigger.set_unit(valid_utf8(names.unit));
+  trigger.set_container_id(valid_utf8(names.container_id));
+  trigger.set_pod_uid(names.pod_uid);
+  trigger.set_start_ns(incident.start_ns);
+  trigger.set_frozen(incident.frozen);
+  for (std::size_t i = 0; i < kRegisterNames.size() && incident.registers_abi != 0; ++i) {
+    (*trigger.mutable_registers())[kRegisterNames[i]] =
+        load<std::uint64_t>(bytes_of(incident.registers), 8 * i);
+  }
+  job.set_registers_abi(incident.registers_abi);
+  job.set_registers(std::move(incident.registers));
+  job.set_stack(std::move(incident.stack));
+  return job;
+}
+
+void Dispatcher::service_probes(bool ignore) {
+  for (const auto& [name, rule] : rules_) {
+    if (!rule->probes) continue;
+    bool wasted = false;
+    for (const std::vector<PerfEvent>& events : rule->probes->by_cpu) {
+      Notices notices = read_notices(events, abilities_.tracepoints);
+      events.front().set_tail(notices.end);
+      if (!notices.incidents.empty()) tracker_.drain();
+      for (Incident& incident : notices.incidents) {
+        incident.trigger = name;
+        ++rule->hits_seen;
+        wasted |= ignore || !dispatch(std::move(incident));
+      }
+    }
+    if (wasted && !rule->unmute.pending()) mute(*rule);
+  }
+}
+
+// A function may be entered millions of times a second. After a hit that gave no snapshot the
+// kernel only counts for a while, and neither copies stacks nor wakes us.
+void Dispatcher::mute(Rule& rule) {
+  for (const auto& events : rule.probes->by_cpu) events.front().discard_output(true);
+  rule.unmute.start(kMuteFor, [&rule] {
+    const std::uint64_t hits = hits_of(*rule.probes);
+    rule.suppressed += hits - std::min(hits, rule.hits_seen);
+    rule.hits_seen = hits;
+    for (const auto& events : rule.probes->by_cpu) events.front().discard_output(false);
+  });
+}
+
+std::vector<const PerfEvent*> Dispatcher::probe_rings() const {
+  std::vector<const PerfEvent*> rings;
+  for (const auto& [name, rule] : rules_) {
+    if (!rule->probes) continue;
+    for (const auto& events : rule->probes->by_cpu) rings.push_back(&events.front());
+  }
+  return rings;
+}
+
+std::vector<v1::TriggerStatus> Dispatcher::status() const {
+  std::vector<v1::TriggerStatus> list;
+  for (const auto& [name, rule] : rules_) {
+    const TriggerConfig& config = rule->config;
+    v1::TriggerStatus& entry = list.emplace_back();
+    entry.set_name(name);
+    entry.set_on(std::string{name_of(config.on)});
+    entry.set_enabled(config.enabled);
+    for (const std::string& term : config.match.text()) entry.add_match(valid_utf8(term));
+    entry.set_scope(std::string{name_of(config.scope)});
+    entry.set_rate(config.rate.text());
+    entry.set_handled(config.handled);
+    entry.set_binary(valid_utf8(config.binary));
+    entry.set_function(valid_utf8(config.function));
+    entry.set_temporary(rule->temporary);
+    entry.set_fired(rule->fired);
+    entry.set_suppressed(rule->suppressed);
+    entry.set_problem(valid_utf8(rule->problem));
+    const Tracepoints& tracepoints = abilities_.tracepoints;
+    const auto& needed =
+        config.on == TriggerKind::kOom ? tracepoints.oom_victim : tracepoints.signal_deliver;
+    if ((config.on == TriggerKind::kOom || config.handled) && !needed)
+      entry.set_problem(needed.error().describe());
+  }
+  return list;
+}
+
+void Dispatcher::save(state::Recorder& saved) const {
+  saved.mutable_seen_crashes()->Add(seen_.begin(), seen_.end());
+}
+
+void Dispatcher::restore(const state::Recorder& saved) {
+  seen_.assign(saved.seen_crashes().begin(), saved.seen_crashes().end());
+}
+
+}  // namespace itrace

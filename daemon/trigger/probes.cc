@@ -1,0 +1,111 @@
+#include "daemon/trigger/probes.h"
+
+#include <fmt/core.h>
+#include <linux/openat2.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <array>
+
+#include "daemon/capture/layout.h"
+#include "daemon/loop/spawn.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+namespace {
+
+constexpr std::uint64_t kRingBytes = 64 * kKiB;
+constexpr int kResolverPatienceMs = 60'000;
+constexpr std::size_t kMaxOffsets = 16;
+
+std::string path_of_fd(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
+
+// The service's own view of the file system hides /home and /tmp, so look through init's.
+Result<UniqueFd> open_binary(const std::string& path) {
+  UniqueFd handle;
+  if (const auto root = open_file("/proc/1/root", O_PATH | O_DIRECTORY)) {
+    open_how how{.flags = O_PATH | O_CLOEXEC, .mode = 0, .resolve = RESOLVE_IN_ROOT};
+    handle.reset(
+        static_cast<int>(::syscall(SYS_openat2, root->get(), path.c_str(), &how, sizeof how)));
+  }
+  if (!handle) {
+    ITRACE_TRY(own, open_file(path, O_PATH));
+    handle = std::move(own);
+  }
+  if (struct stat status{}; ::fstat(handle.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    return fail(EINVAL, printable(path) + " is not a regular file", "name a program or a library");
+  }
+  return open_file(path_of_fd(handle.get()), O_RDONLY);
+}
+
+// Symbol tables are untrusted input, so itracectl reads them, without privilege.
+Result<std::vector<std::uint64_t>> resolve(int binary, const std::string& function) {
+  ITRACE_TRY(program, sibling_program("itracectl"));
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno(errno, "making a pipe");
+  const UniqueFd answer{ends[0]};
+  UniqueFd output{ends[1]};
+  ITRACE_TRY(child,
+             spawn_detached({{program, "trigger", "resolve", path_of_fd(STDIN_FILENO), function},
+                             binary,
+                             output.get(),
+                             true}));
+  output.reset();
+  pollfd closed{answer.get(), 0, 0};
+  const bool ended = ::poll(&closed, 1, kResolverPatienceMs) == 1;
+  if (!ended) ::kill(child, SIGKILL);
+  int status = 0;
+  ::waitpid(child, &status, ended ? 0 : WNOHANG);
+  const std::string text =
+      ended ? read_all(answer.get(), 64 * kKiB).value_or("") : "it took too long";
+  std::vector<std::uint64_t> offsets;
+  for (const std::string_view line : split(text, '\n')) {
+    const auto offset =
+        line.starts_with("0x") ? parse_number<std::uint64_t>(line.substr(2), 16) : std::nullopt;
+    if (offset && offsets.size() < kMaxOffsets) offsets.push_back(*offset);
+  }
+  if (status != 0 || offsets.empty()) {
+    return fail(ENOENT,
+                fmt::format("cannot find {}: {}", printable(function), printable(trim(text))),
+                "`itracectl trigger resolve BINARY FUNCTION` gives the value for `offset`");
+  }
+  return offsets;
+}
+
+}  // namespace
+
+Result<Probes> attach_probes(const TriggerConfig& trigger, const std::vector<int>& cpus,
+                             bool cgroup_ids) {
+  const auto type =
+      parse_number<std::uint32_t>(read_line("/sys/bus/event_source/devices/uprobe/type"));
+  if (!type)
+    return fail(ENOTSUP, "this kernel has no uprobes", "use one with CONFIG_UPROBE_EVENTS");
+  ITRACE_TRY(binary, open_binary(trigger.binary));
+  ITRACE_TRY(offsets,
+             trigger.offsets.empty() ? resolve(binary.get(), trigger.function) : trigger.offsets);
+  const std::string path = path_of_fd(binary.get());
+  Probes probes;
+  for (const int cpu : cpus) {
+    std::vector<PerfEvent> events;
+    for (const std::uint64_t offset : offsets) {
+      EventSpec spec = notice_spec(*type, 0, kRingBytes, cgroup_ids);
+      spec.attr.uprobe_path = reinterpret_cast<std::uintptr_t>(path.c_str());
+      spec.attr.probe_offset = offset;
+      if (!events.empty()) spec.data_bytes = 0;
+      auto event = PerfEvent::open(spec, cpu);
+      if (!event && event.error().code == ENODEV) break;  // The CPU has just gone offline.
+      if (!event)
+        return fail_in(fmt::format("probing {} at {:#x}", printable(trigger.binary), offset),
+                       event.error());
+      if (!events.empty()) ITRACE_CHECK(event->redirect_to(events.front()));
+      event->enable();
+      events.push_back(std::move(*event));
+    }
+    if (!events.empty()) probes.by_cpu.push_back(std::move(events));
+  }
+  return probes;
+}
+
+}  // namespace itrace
