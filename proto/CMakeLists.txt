@@ -32,6 +32,5 @@ itrace_proto(itrace_proto_recorder FILES itrace/v1/recorder USES itrace_proto_sn
 itrace_proto(itrace_proto_report FILES itrace/v1/report USES itrace_proto_snapshot)
 itrace_proto(itrace_proto_grpc GRPC FILES itrace/v1/recorder
              USES itrace_proto_recorder itrace_client_grpc)
-             USES itrace_proto_recorder PkgConfig::GRPC)
 
 itrace_proto(itrace_proto_state FILES itrace/state/state USES itrace_proto_snapshot)
