@@ -12,6 +12,6 @@ target_link_options(itrace PRIVATE
 set_target_properties(itrace PROPERTIES
   VERSION 1.0.0
   SOVERSION 1
-  PUBLIC_HEADER "itrace.h;itrace.hpp"
+  PUBLIC_HEADER "${CMAKE_CURRENT_SOURCE_DIR}/itrace.h;${CMAKE_CURRENT_SOURCE_DIR}/itrace.hpp"
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libitrace.map)
 add_library(itrace::itrace ALIAS itrace)
