@@ -35,11 +35,11 @@ install(FILES ${systemd}/org.itrace.policy DESTINATION ${share}/polkit-1/actions
 
 # The daemon needs no configuration file, and reads /etc whatever the prefix: this is an example.
 install(FILES ${PROJECT_SOURCE_DIR}/config/itraced.toml DESTINATION ${share}/itraced)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/itrace DESTINATION ${share}/itraced/proto)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/itrace/v1 DESTINATION ${share}/itraced/proto/itrace)
 install(FILES itracectl.bash DESTINATION ${share}/bash-completion/completions RENAME itracectl)
 
 # Manuals.
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC USE_SOURCE_PERMISSIONS)
 find_program(SCDOC scdoc REQUIRED)
 set(pages "")
 foreach(page itracectl.1 itrace_snapshot.3 itraced.8 itrace-crash-hook.8)
