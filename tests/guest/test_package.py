@@ -21,7 +21,7 @@ def test_the_sandbox_keeps_no_file_system_mounted(guest, itraced):
 
 def test_no_client_undoes_a_stop(guest, itraced):
     itraced.start()
-    guest.run(f"""(until [ -e /run/stopped ]; do itracectl status || true; done) >/dev/null 2>&1 &
+    guest.run("""(until [ -e /run/stopped ]; do itracectl status || true; done) >/dev/null 2>&1 &
         systemctl stop itraced; touch /run/stopped; wait; rm /run/stopped
         itracectl status && exit 1
         [ $(systemctl show -P ActiveState itraced) = inactive ]""")
