@@ -1,5 +1,6 @@
 """Runs the real programs on the host's kernel, in temporary directories."""
 
+import contextlib
 import json
 import os
 import signal
@@ -114,6 +115,14 @@ class Daemon:
         self.drop_in.write_text(config)
         self.process.send_signal(signal.SIGHUP)
         wait_for(lambda: self.log().count("reload") > before, "the reload")
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """What happens in here is over before the daemon can look."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        yield
+        self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()
