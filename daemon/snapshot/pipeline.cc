@@ -119,8 +119,13 @@ void Pipeline::trigger(state::Job job, std::shared_ptr<void> until_copied) {
   add(std::move(job), nullptr)->until_copied = std::move(until_copied);
 }
 
+bool Pipeline::has_room_for_trigger(const std::string& service) const {
+  const auto own = std::count_if(jobs_.begin(), jobs_.end(), [&](const JobPtr& job) { return job->header().service() == service; });
+  return count(true) < kMaxTriggered && own < kMaxTriggeredPerService;
+}
+
 void Pipeline::rescue(const std::vector<Group*>& groups) {
-  if (groups.empty() || !has_room_for_trigger()) return;
+  if (groups.empty() || !has_room_for_trigger("reconfigure")) return;
   state::Job job = new_job("reconfigure", clock_.now());
   job.mutable_header()->mutable_trigger()->set_reason(
       "the history of rings that a new configuration replaced");

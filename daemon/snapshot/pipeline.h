@@ -14,6 +14,8 @@ class Pipeline {
  public:
   static constexpr std::size_t kMaxRequested = 256;  // Jobs that a client waits for.
   static constexpr std::size_t kMaxTriggered = 64;
+ // So that a crash loop which outruns the disk leaves room and memory for everybody else.
+ static constexpr std::ptrdiff_t kMaxTriggeredPerService = 6;
 
   using Done = std::function<void(Result<v1::Snapshot>)>;
 
@@ -43,7 +45,7 @@ class Pipeline {
   Result<> request(state::Job job, Done done);
   // A job that a later daemon finishes if this one cannot. `until_copied` is held for that long.
   void trigger(state::Job job, std::shared_ptr<void> until_copied = {});
-  bool has_room_for_trigger() const { return count(true) < kMaxTriggered; }
+  bool has_room_for_trigger(const std::string& service) const;
   // Saves these groups at once, whatever the memory limit: they are about to be closed.
   void rescue(const std::vector<Group*>& groups);
   // Fills in a signal that became known only after its crash was reported.

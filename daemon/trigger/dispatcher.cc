@@ -201,7 +201,7 @@ bool Dispatcher::admit(Rule& rule, const Incident& incident, const Subject& subj
   } else if (!rule.limiter.has_room(service, rate, incident.time_ns) ||
              (!user.empty() && !rule.limiter.has_room(user, user_rate, incident.time_ns))) {
     why = fmt::format("{} is over the rate of {}", service, rate.text());
-  } else if (!pipeline_.has_room_for_trigger()) {
+  } else if (!pipeline_.has_room_for_trigger(service)) {
     why = "too many snapshots are waiting to be written";
   } else {
     rule.limiter.use(service, rate, incident.time_ns);
