@@ -1,0 +1,41 @@
+"""Saving code from inside the unit's sandbox, on Debian's kernel and its overlayfs."""
+
+from vm import service
+
+# Runs until it is killed, at a path that only its own mount namespace has.
+CONTAINER = """mkdir -p /srv/image /srv/empty /srv/root; cp /usr/bin/sleep /srv/image/boxed
+    echo boxed >>/srv/image/boxed
+    unshare -m sh -c 'mount -t overlay overlay -o lowerdir=/srv/image:/srv/empty /srv/root &&
+        exec /srv/root/boxed 1000' >/dev/null 2>&1 &
+    echo $!"""
+
+
+def await_copy(guest, digest):
+    service.wait_for(lambda: digest in guest.run("ls /var/lib/itraced/code").stdout.split(),
+                     f"the copy {digest}")
+
+
+def digest_of(guest, path):
+    return guest.run(f"sha256sum {path}").stdout.split()[0]
+
+
+def test_code_is_saved_from_a_container(guest, itraced):
+    itraced.start()
+    pid = guest.run(CONTAINER).stdout.strip()
+    try:
+        await_copy(guest, digest_of(guest, "/srv/image/boxed"))
+    finally:
+        guest.run(f"kill {pid}; rm -r /srv/image")
+
+
+def test_code_is_saved_from_hidden_folders_after_its_process_has_gone(guest, itraced):
+    places = ["/home/brief", "/tmp/brief"]
+    itraced.start()
+    itraced.signal("STOP")
+    for place in places:
+        guest.run(f"""cp /usr/bin/true {place}; echo {place} >>{place}; chown 65534 {place}
+            setpriv --reuid 65534 --regid 65534 --clear-groups {place}""")
+    itraced.signal("CONT")
+    for place in places:
+        await_copy(guest, digest_of(guest, place))
+        guest.run(f"rm {place}")
