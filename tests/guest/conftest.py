@@ -30,6 +30,7 @@ def package():
 @pytest.fixture(scope="session")
 def installed(package, booted_guest):
     booted_guest.install(package)
+    booted_guest.write(service.BASE_CONFIG, service.BASE_SETTINGS)
 
 
 @pytest.fixture

@@ -49,7 +49,8 @@ class Recording:
 
     def script(self, *arguments: str) -> str:
         result = subprocess.run(
-            ["perf", "--buildid-dir", self.build_ids, "script", "-i", self.data, *arguments],
+            ["perf", "--buildid-dir", self.build_ids, "script", "-i", self.data, "--no-inline",
+             *arguments],
             capture_output=True, text=True, errors="replace", timeout=300)
         assert result.returncode == 0, result.stderr
         return result.stdout
@@ -91,7 +92,7 @@ class Recording:
 
     def stacks(self, pid: int) -> list[list[str]]:
         """The unwound stack of each of a process's samples, innermost function first."""
-        text = self.script("--no-itrace", "--no-inline", f"--pid={pid}", "-F", "ip,sym")
+        text = self.script("--no-itrace", f"--pid={pid}", "-F", "ip,sym")
         return [[line.split(maxsplit=1)[-1] for line in sample.splitlines() if line.strip()]
                 for sample in text.split("\n\n") if sample.strip()]
 

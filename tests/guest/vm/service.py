@@ -18,6 +18,10 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 CONFIG = "/etc/itraced/conf.d/test.toml"
+# Read before CONFIG. Samples come by the wall clock, so at the default rate they would take much
+# of an emulated CPU's time, and a ring would hold too little of a test.
+BASE_CONFIG = "/etc/itraced/conf.d/base.toml"
+BASE_SETTINGS = 'memory_limit = "10%"\n[sampling]\nfrequency = 29\n'
 UNIT_DROP_IN = "/run/systemd/system/itraced.service.d/test.conf"
 # The number of open PT events, whoever holds them.
 PT_EVENTS = "/sys/module/pt_model/refcnt"
