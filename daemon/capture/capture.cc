@@ -184,20 +184,26 @@ void add_mentions(const Group& group, Mentions& mentions) {
   const PerfEvent& event = group.records();
   Bytes oldest;
   std::string kept;
-  walk_backward(event.data(), event.head(), [&](Bytes record, std::size_t) {
-    note_record(mentions, record);
-    if (record.size() <= 64) oldest = bytes_of(kept.assign(text_of(record)));
-  });
+  walk_backward(
+      event.data(), event.head(),
+      [&](Bytes record, std::size_t) {
+        note_record(mentions, record);
+        if (record.size() <= 64) oldest = bytes_of(kept.assign(text_of(record)));
+      },
+      &event.spec().attr);
   note_running_before(mentions, oldest);
 }
 
 std::uint64_t history_start(const Group& group) {
   const PerfEvent& event = group.records();
   std::uint64_t oldest = UINT64_MAX;
-  const bool wrapped = walk_backward(event.data(), event.head(), [&](Bytes record, std::size_t) {
-    const std::uint64_t time = origin_of(record).time;
-    if (time >= group.opened_ns()) oldest = std::min(oldest, time);
-  });
+  const bool wrapped = walk_backward(
+      event.data(), event.head(),
+      [&](Bytes record, std::size_t) {
+        const std::uint64_t time = origin_of(record).time;
+        if (time >= group.opened_ns()) oldest = std::min(oldest, time);
+      },
+      &event.spec().attr);
   const std::uint64_t records_start = wrapped ? oldest : group.opened_ns();
   const Bytes aux = group.main().aux();
   if (aux.empty() || !aux_wrapped(aux, 0)) return records_start;

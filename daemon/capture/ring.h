@@ -17,9 +17,10 @@ void read_forward(Bytes ring, std::uint64_t tail, std::uint64_t head, std::strin
 // wrapped.
 //
 // The kernel may be overwriting the oldest records meanwhile, so `visit` must expect nonsense
-// there.
+// there. A ring of samples needs its `attr`, to repair the headers that the kernel erases.
 bool walk_backward(Bytes ring, std::uint64_t head,
-                   const std::function<void(Bytes record, std::size_t distance)>& visit);
+                   const std::function<void(Bytes record, std::size_t distance)>& visit,
+                   const perf_event_attr* attr = nullptr);
 
 struct BackwardCopy {
   Bytes records;  // Oldest first, at the end of the buffer.
