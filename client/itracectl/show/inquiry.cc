@@ -16,6 +16,7 @@ using Cause = decode::FrameEvent::Cause;
 constexpr std::size_t kEventsForPlace = 1000;
 constexpr std::size_t kEventsForLatest = 20'000;
 constexpr std::size_t kEventsForLongest = 400'000;
+constexpr Time kMoment = 2'000'000;
 constexpr std::size_t kCallLines = 100;
 constexpr std::size_t kCallLinesInFull = 1000;
 // More samples than this are thinned out evenly before a stretch's usual stack is chosen.
@@ -88,13 +89,20 @@ Span Inquiry::span() const {
   return whole.within({filter_.from, filter_.to});
 }
 
+void Inquiry::concentrate_on(const decode::Process& process) {
+  for (const decode::Segment* segment : process.space_at(span().end).segments()) {
+    subject_files_.insert(segment->file);
+  }
+}
+
 // Adds the frame, after the functions that are inlined at its address.
 void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
                         Report::Stack& out) const {
   const decode::CodeFile* file = file_of(frame);
+  const bool of_subject = subject_files_.empty() || subject_files_.contains(file);
   // The runtime's debug information takes longer to load than all the rest of a report.
   std::vector<decode::SourceFrame> levels;
-  if (frame.place.symbols != nullptr && (full_ || !is_runtime_file(file))) {
+  if (frame.place.symbols != nullptr && (full_ || (of_subject && !is_runtime_file(file)))) {
     levels = frame.place.symbols->source(frame.place.position);
   }
   if (levels.empty()) levels.emplace_back();
@@ -269,7 +277,9 @@ const Thread* Inquiry::busiest_rival(const Wait& wait) const {
   }
   const auto best = std::max_element(times.begin(), times.end(),
                                      [](auto a, auto b) { return a.second < b.second; });
-  const bool busy = best != times.end() && best->second > wait.span.length() / 10;
+  // On a crowded machine a busy thread gets little of the time, but still more than a moment.
+  const Time enough = std::max(wait.span.length() / 10, std::min(wait.span.length() / 2, kMoment));
+  const bool busy = best != times.end() && best->second > enough;
   return busy ? &recording_.threads[best->first] : nullptr;
 }
 

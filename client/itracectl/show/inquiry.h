@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "client/itracectl/show/call_tree.h"
@@ -32,6 +33,10 @@ class Inquiry {
   bool full() const { return full_; }
   // The part of the recording that the filter leaves.
   Span span() const;
+
+  // From here on, only this process's frames get source lines: a bystander's debug information
+  // can be of any size.
+  void concentrate_on(const decode::Process& process);
 
   void describe_user_stack(const Sample& sample, Report::Stack& out);
 
@@ -70,6 +75,7 @@ class Inquiry {
   const decode::Recording& recording_;
   const decode::Filter& filter_;
   bool full_;
+  std::unordered_set<const decode::CodeFile*> subject_files_;  // Empty means all.
   Schedule schedule_;
   decode::SymbolIndex symbols_;
   decode::Unwinder unwinder_;

@@ -81,7 +81,8 @@ void Page::sentence(const Cell& text) {
 
 void Page::heading(std::string title, std::string remark) {
   line({});
-  line({{std::move(title), Colour::kBold}, {remark.empty() ? "" : " " + remark, Colour::kDim}});
+  line({{std::move(title), Colour::kBold},
+        {remark.empty() ? "" : " (" + remark + ")", Colour::kDim}});
 }
 
 void Page::table(const std::vector<Row>& rows, std::string_view alignment) {

@@ -14,6 +14,18 @@ using Frame = v1::Report::Frame;
 
 constexpr std::size_t kNameWidthInChain = 60;
 constexpr std::size_t kLongestChain = 32;
+// A sample that is older than this has its age stated.
+constexpr std::uint64_t kRecentSample = 10'000'000;
+
+bool is_unnamed(const Frame& frame) {
+  return frame.function().starts_with(std::string{base_name(frame.module())} + "+0x");
+}
+
+// A running stretch that was mostly short waits.
+bool mostly_waits(const v1::Report::Activity& activity) {
+  const v1::Report::TimeSpent& spent = activity.time_spent();
+  return spent.blocked_ns() + spent.preempted_ns() > activity.duration_ns() / 2;
+}
 
 }  // namespace
 
@@ -54,6 +66,11 @@ std::string chain(const v1::Report::Stack& stack) {
        ++frame) {
     // Of the runtime, only the function that the program called says what it was doing.
     if (frame->runtime() && own != frames.end() && std::next(frame) != own) continue;
+    if (frame != frames.begin() && is_unnamed(*frame) && is_unnamed(*std::prev(frame)) &&
+        frame->module() == std::prev(frame)->module() && !names.empty()) {
+      if (names.back() != "...") names.emplace_back("...");
+      continue;
+    }
     std::string name = short_name(frame->function(), kNameWidthInChain);
     if (frame->kernel() && frame == frames.begin() && name != "[kernel]") name += " [kernel]";
     if (frame == own && frame->line() != 0) name += " (" + source_line(*frame) + ")";
@@ -63,6 +80,14 @@ std::string chain(const v1::Report::Stack& stack) {
 }
 
 Cell state_cell(const v1::Report::Activity& activity) {
+  if (mostly_waits(activity)) {
+    const v1::Report::TimeSpent& spent = activity.time_spent();
+    const bool preempted = spent.preempted_ns() > spent.blocked_ns();
+    const std::uint64_t time = std::max(spent.preempted_ns(), spent.blocked_ns());
+    return {fmt::format("{} {}%", preempted ? "preempted" : "blocked",
+                        100 * time / activity.duration_ns()),
+            preempted ? Colour::kRed : Colour::kYellow};
+  }
   if (activity.state() == "running") return {activity.state(), Colour::kGreen};
   if (activity.state() == "preempted") return {activity.state(), Colour::kRed};
   if (activity.state() == "blocked") return {activity.state(), Colour::kYellow};
@@ -73,9 +98,16 @@ std::string whereabouts(const v1::Report::Activity& activity) {
   const std::string stack = chain(activity.stack());
   if (stack.empty()) return {};
   if (activity.stack().origin() != "sample") return "in " + stack;
-  if (activity.samples() == 0) return "last sampled in " + stack;
+  if (activity.samples() == 0) {
+    const std::uint64_t moment =
+        activity.start_ns() + (activity.state() == "running" ? activity.duration_ns() : 0);
+    const std::uint64_t age = moment - std::min(moment, activity.stack().time_ns());
+    return age < kRecentSample ? "last sampled in " + stack
+                               : fmt::format("sampled {} earlier in {}", format_ns(age), stack);
+  }
   const std::uint64_t share = 100 * activity.stack_samples() / activity.samples();
-  return share >= 90 ? "in " + stack : fmt::format("{}% in {}", share, stack);
+  return fmt::format("{}{}in {}", mostly_waits(activity) ? "ran " : "",
+                     share >= 90 ? "" : fmt::format("{}% ", share), stack);
 }
 
 std::string meanwhile(const v1::Report::Activity& activity) {

@@ -44,9 +44,10 @@ std::string what_happened(const Report& report) {
     std::string text = trigger.handled() ? fmt::format("{} got {}", who, signal)
                                          : fmt::format("{} died of {}", who, signal);
     const auto& frames = report.stack().frames();
-    const auto own = std::find_if(frames.begin(), frames.end(),
-                                  [](const Report::Frame& frame) { return !frame.runtime(); });
-    if (report.stack().origin() != "sample" && own != frames.end() && !own->module().empty()) {
+    const auto own = std::find_if(frames.begin(), frames.end(), [](const Report::Frame& frame) {
+      return !frame.runtime() && frame.function() != "[unknown]";
+    });
+    if (report.stack().origin() != "sample" && own != frames.end()) {
       text += " in " + short_name(own->function(), Layout{}.name_width);
       if (own->line() != 0) text += " at " + source_line(*own);
     }

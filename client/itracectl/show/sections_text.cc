@@ -199,15 +199,8 @@ void write_calls(const Report& report, const std::string& event, const Layout& l
 void write_timeline(const Report& report, const std::string& event, std::size_t rows, Page& page) {
   std::vector<Row> lines;
   for (auto step = report.timeline().rbegin(); step != report.timeline().rend(); ++step) {
-    // A stretch between two long waits can hold many short ones.
-    const bool mixed = step->state() == "running" && step->cpu_ns() != 0 &&
-                       step->cpu_ns() < step->duration_ns() / 10 * 9;
-    const Cell state =
-        mixed ? Cell{fmt::format("ran {}%", 100 * step->cpu_ns() / step->duration_ns()),
-                     Colour::kGreen}
-              : state_cell(*step);
     const auto more = activity_rows(*step, {dim(before(step->start_ns(), report.end_ns())),
-                                            format_ns(step->duration_ns()), state});
+                                            format_ns(step->duration_ns()), state_cell(*step)});
     if (lines.size() + more.size() > rows) break;
     lines.insert(lines.begin(), more.begin(), more.end());
   }

@@ -21,6 +21,23 @@ constexpr std::size_t kStreakShare = 12;
 constexpr std::size_t kOtherThreads = 10;
 constexpr std::size_t kOtherThreadsInFull = 1000;
 
+Report::TimeSpent time_spent(const Inquiry& inquiry, const Thread& thread, Span span) {
+  Time blocked = 0;
+  Time preempted = 0;
+  for (const Wait& wait : inquiry.schedule().waits(thread, span)) {
+    (wait.after->preempted ? preempted : blocked) += wait.span.length();
+  }
+  const Time running = inquiry.schedule().cpu_time(thread, span);
+  Report::TimeSpent out;
+  out.set_running_ns(running);
+  out.set_blocked_ns(blocked);
+  out.set_preempted_ns(preempted);
+  out.set_unrecorded_ns(span.length() - std::min(span.length(), running + blocked + preempted));
+  return out;
+}
+
+Time notable_length(Span span) { return std::min(span.length() / kNotableShare, kNotableWait); }
+
 // By time.
 std::vector<Wait> notable_waits(const Inquiry& inquiry, const Thread& thread, Span span,
                                 Focus focus) {
@@ -29,7 +46,7 @@ std::vector<Wait> notable_waits(const Inquiry& inquiry, const Thread& thread, Sp
     if (wait.after->preempted) {
       return wait.span.length() < std::min(span.length() / 10, kNotablePreemption);
     }
-    return wait.span.length() < std::min(span.length() / kNotableShare, kNotableWait);
+    return wait.span.length() < notable_length(span);
   });
   std::stable_sort(waits.begin(), waits.end(), [&](const Wait& a, const Wait& b) {
     return focus == Focus::kLatest ? a.span.start > b.span.start
@@ -58,13 +75,18 @@ void add_running(Inquiry& inquiry, const Thread& thread, Span span, bool ends_ti
   std::vector<const void*> functions;
   for (const Sample* sample : samples) functions.push_back(own_function(inquiry, *sample));
 
+  const auto add_line = [&](Span part) {
+    Report::Activity& line = *report.add_timeline();
+    inquiry.describe_running(thread, part, line);
+    *line.mutable_time_spent() = time_spent(inquiry, thread, part);
+  };
   const std::size_t enough = std::max(kShortestStreak, samples.size() / kStreakShare);
   std::size_t line_start = 0;
   const auto cut_before = [&](std::size_t index) {
     // A stray sample or two between streaks is not worth a line.
     if (index < line_start + kShortestStreak || index == samples.size()) return;
     const Time time = samples[index - 1]->time / 2 + samples[index]->time / 2;
-    inquiry.describe_running(thread, {span.start, time}, *report.add_timeline());
+    add_line({span.start, time});
     span.start = time;
     line_start = index;
   };
@@ -74,7 +96,7 @@ void add_running(Inquiry& inquiry, const Thread& thread, Span span, bool ends_ti
     if (end - first < enough && !(ends_timeline && end == samples.size())) continue;
     if (functions[first] != std::exchange(line_function, functions[first])) cut_before(first);
   }
-  inquiry.describe_running(thread, span, *report.add_timeline());
+  add_line(span);
 }
 
 // Its last run that began by `time`, or null.
@@ -112,8 +134,12 @@ void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus
   if (focus == Focus::kLatest && samples.size() > kLatestSamples) {
     span.start = samples[samples.size() - kLatestSamples]->time;
   }
+  const Time notable = notable_length(span);
   for (const Wait& wait : notable_waits(inquiry, thread, span, focus)) {
-    add_running(inquiry, thread, {span.start, wait.span.start}, false, report);
+    const Span between{span.start, wait.span.start};
+    if (between.length() >= notable || !inquiry.schedule().samples(thread, between).empty()) {
+      add_running(inquiry, thread, between, false, report);
+    }
     inquiry.describe_wait(wait, *report.add_timeline());
     span.start = wait.span.end;
   }
@@ -121,17 +147,7 @@ void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus
 }
 
 void add_time_spent(const Inquiry& inquiry, const Thread& thread, Span span, Report& report) {
-  Time blocked = 0;
-  Time preempted = 0;
-  for (const Wait& wait : inquiry.schedule().waits(thread, span)) {
-    (wait.after->preempted ? preempted : blocked) += wait.span.length();
-  }
-  const Time running = inquiry.schedule().cpu_time(thread, span);
-  Report::TimeSpent& out = *report.mutable_time_spent();
-  out.set_running_ns(running);
-  out.set_blocked_ns(blocked);
-  out.set_preempted_ns(preempted);
-  out.set_unrecorded_ns(span.length() - std::min(span.length(), running + blocked + preempted));
+  *report.mutable_time_spent() = time_spent(inquiry, thread, span);
 }
 
 void add_other_threads(Inquiry& inquiry, const Thread& thread, Time time, Report& report) {

@@ -17,7 +17,7 @@ namespace shop {
 
 struct Order {
   long id;
-  long total;
+  volatile long total;
 };
 
 volatile long sink;
