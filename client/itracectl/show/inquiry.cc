@@ -89,20 +89,13 @@ Span Inquiry::span() const {
   return whole.within({filter_.from, filter_.to});
 }
 
-void Inquiry::concentrate_on(const decode::Process& process) {
-  for (const decode::Segment* segment : process.space_at(span().end).segments()) {
-    subject_files_.insert(segment->file);
-  }
-}
-
 // Adds the frame, after the functions that are inlined at its address.
 void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
                         Report::Stack& out) const {
   const decode::CodeFile* file = file_of(frame);
-  const bool of_subject = subject_files_.empty() || subject_files_.contains(file);
   // The runtime's debug information takes longer to load than all the rest of a report.
   std::vector<decode::SourceFrame> levels;
-  if (frame.place.symbols != nullptr && (full_ || (of_subject && !is_runtime_file(file)))) {
+  if (frame.place.symbols != nullptr && (full_ || !is_runtime_file(file))) {
     levels = frame.place.symbols->source(frame.place.position);
   }
   if (levels.empty()) levels.emplace_back();
@@ -176,6 +169,7 @@ StackFrame Inquiry::frame_at(const Thread& thread, Time time, std::uint64_t addr
 }
 
 void Inquiry::locate(const Thread& thread, Time time, Report::Stack& out) {
+  if (is_bystander(thread)) return;
   if (traced(thread, time)) {
     CallTree tree{full_};
     const auto totals = decode_last(thread, time, kEventsForPlace, tree);
@@ -255,7 +249,7 @@ void Inquiry::describe_running(const Thread& thread, Span span, Report::Activity
   const std::size_t step = samples.size() / kSamplesForUsualStack + 1;
   for (std::size_t index = 0; index < samples.size(); index += step) some.push_back(samples[index]);
   out.set_samples(samples.size());
-  if (some.empty()) return;
+  if (some.empty() || is_bystander(thread)) return;
   const Group usual = group_by_stack(some).front();
   out.set_stack_samples(usual.samples * samples.size() / some.size());
   describe_group(usual, *out.mutable_stack());

@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <span>
-#include <unordered_set>
 #include <vector>
 
 #include "client/itracectl/show/call_tree.h"
@@ -34,9 +33,8 @@ class Inquiry {
   // The part of the recording that the filter leaves.
   Span span() const;
 
-  // From here on, only this process's frames get source lines: a bystander's debug information
-  // can be of any size.
-  void concentrate_on(const decode::Process& process);
+  // From here on, other processes' threads get no stacks: their symbols can be of any size.
+  void concentrate_on(const decode::Process& process) { subject_ = &process; }
 
   void describe_user_stack(const Sample& sample, Report::Stack& out);
 
@@ -62,6 +60,9 @@ class Inquiry {
   void add_calls(const Thread& thread, Span span, Focus focus, Report& report);
 
  private:
+  bool is_bystander(const Thread& thread) const {
+    return subject_ != nullptr && thread.process != subject_;
+  }
   bool traced(const Thread& thread, Time time) const;
   decode::FlowTotals decode_last(const Thread& thread, Time until, std::size_t events,
                                  CallTree& tree);
@@ -75,7 +76,7 @@ class Inquiry {
   const decode::Recording& recording_;
   const decode::Filter& filter_;
   bool full_;
-  std::unordered_set<const decode::CodeFile*> subject_files_;  // Empty means all.
+  const decode::Process* subject_ = nullptr;
   Schedule schedule_;
   decode::SymbolIndex symbols_;
   decode::Unwinder unwinder_;

@@ -35,7 +35,7 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
   report.set_start_ns(std::min(span.start, span.end));
   report.set_end_ns(span.end);
   describe(thread, *report.mutable_thread());
-  inquiry.concentrate_on(*thread.process);
+  if (trigger.kind() == "crash" && !options.full) inquiry.concentrate_on(*thread.process);
 
   if (const auto& sample = inquiry.recording().trigger_sample) {
     inquiry.describe_user_stack(*sample, *report.mutable_stack());
