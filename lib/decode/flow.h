@@ -75,6 +75,16 @@ struct Gap {
   std::string detail;  // Printable: "no code at 0x7f31c2a04950 in /usr/lib/libfoo.so".
 };
 
+// Instructions that ran one after another.
+struct Stretch {
+  const Thread* thread = nullptr;
+  std::span<const std::uint64_t> ips;  // May be empty.
+  Time start = 0;
+  Time end = 0;
+  std::uint64_t next_ip = 0;  // Where the last one led. Zero if that is unknown.
+  bool stops = false;         // The thread's next stretch does not follow straight on.
+};
+
 // Called on the thread that runs the decoder. Each thread's events come in order; those of
 // different threads interleave in stretches, ordered by their start.
 class FlowSink {
@@ -84,7 +94,7 @@ class FlowSink {
   virtual void leave(const FrameEvent& /*event*/) {}
   // Gaps with no instruction between them are one gap.
   virtual void gap(const Gap& /*gap*/) {}
-  virtual void instructions(const Thread& /*thread*/, std::span<const std::uint64_t> /*ips*/) {}
+  virtual void instructions(const Stretch& /*stretch*/) {}
   // Asked now and then; true ends the decoding early.
   virtual bool done() const { return false; }
 };

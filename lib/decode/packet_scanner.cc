@@ -4,6 +4,8 @@
 #include <cstring>
 #include <new>
 
+#include "lib/decode/packet_writer.h"
+
 namespace itrace::decode {
 namespace {
 
@@ -247,46 +249,26 @@ bool PacketScanner::update_ip(const pt_packet_ip& packet) {
   }
 }
 
-std::vector<std::uint8_t> PacketScanner::preamble(std::span<const std::uint64_t> path) const {
-  std::vector<std::uint8_t> bytes(kMaxPreamble);
-  const pt_config config = bare_config(bytes);
-  const std::unique_ptr<pt_encoder, void (*)(pt_encoder*)> encoder{pt_alloc_encoder(&config),
-                                                                   pt_free_encoder};
-  if (!encoder) throw std::bad_alloc();
+std::string PacketScanner::preamble(std::span<const std::uint64_t> path) const {
+  PacketWriter writer;
   pt_packet packet{};
-  const auto put = [&](pt_packet_type type) {
-    packet.type = type;
-    pt_enc_next(encoder.get(), &packet);
-  };
-
-  put(ppt_psb);
-  if (tsc_) {
-    packet.payload.tsc.tsc = whole_tsc(*tsc_, 0);
-    put(ppt_tsc);
-  }
+  writer.put(ppt_psb);
+  if (tsc_) writer.tsc(*tsc_);
   if (tsc_ && crystal_) {
+    packet.type = ppt_tma;
     packet.payload.tma = {static_cast<std::uint16_t>(*crystal_), since_crystal_};
-    put(ppt_tma);
+    writer.put(packet);
   }
   if (bus_ratio_ != 0) {
+    packet.type = ppt_cbr;
     packet.payload.cbr.ratio = bus_ratio_;
-    put(ppt_cbr);
+    writer.put(packet);
   }
-  packet.payload.mode.leaf = pt_mol_exec;
-  packet.payload.mode.bits.exec = mode_;
-  put(ppt_mode);
-  packet.payload.ip = {pt_ipc_full, path.front()};
-  put(ppt_fup);
-  put(ppt_psbend);
-  for (const std::uint64_t ip : path.subspan(1)) {
-    packet.payload.ip = {pt_ipc_full, ip};
-    put(ppt_tip);
-  }
-
-  std::uint64_t size = 0;
-  pt_enc_get_offset(encoder.get(), &size);
-  bytes.resize(size);
-  return bytes;
+  writer.mode(pt_get_exec_mode(&mode_));
+  writer.ip(ppt_fup, path.front());
+  writer.put(ppt_psbend);
+  for (const std::uint64_t ip : path.subspan(1)) writer.ip(ppt_tip, ip);
+  return writer.bytes();
 }
 
 }  // namespace itrace::decode

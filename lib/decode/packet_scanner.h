@@ -8,7 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <vector>
+#include <string>
 
 #include "lib/base/bytes.h"
 #include "lib/decode/recording.h"
@@ -58,7 +58,7 @@ class PacketScanner {
 
   // Packets that put a fresh decoder in the state at the last anchor: a PSB at `path[0]`, and an
   // indirect branch to each further address. `path` ends with the anchor's IP.
-  std::vector<std::uint8_t> preamble(std::span<const std::uint64_t> path) const;
+  std::string preamble(std::span<const std::uint64_t> path) const;
 
  private:
   bool read(pt_packet& packet);

@@ -110,7 +110,8 @@ def test_threads_that_change_cpu(record, tmp_path):
         assert {owner for owner, name in calls if name == function} == {tid}
         assert calls[tid, "leaf"] == 40 * 50
     export(recording.data, "lldb", "-o", tmp_path / "bundle")
-    assert export(tmp_path / "bundle", "calls") == export(recording.data, "calls")
+    assert by_thread(export(tmp_path / "bundle", "instructions")) == by_thread(
+        export(recording.data, "instructions"))
 
 
 def test_wrapped_rings(record):

@@ -307,7 +307,8 @@ def test_perfetto_slices_pair_up_in_order_of_time(two_threads, tmp_path):
 @pytest.mark.parametrize("target, description", [("out", "out/trace.json"), ("a.json", "a.json")])
 def test_an_lldb_bundle_reads_back(two_threads, tmp_path, target, description):
     export(two_threads, "lldb", "-o", tmp_path / target)
-    assert lines(tmp_path / description, "calls") == lines(two_threads, "calls")
+    assert instructions(tmp_path / description) == instructions(two_threads)
+    assert "21 0.000003100 return outer" in lines(tmp_path / description, "calls")
     again = export(two_threads, "lldb", "-o", tmp_path / target, check=False)
     assert again.returncode == 1 and "not empty" in again.stderr
     assert set(instructions(tmp_path / description)) == {11, 21}

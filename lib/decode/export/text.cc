@@ -30,10 +30,11 @@ class TextSink final : public FlowSink {
     output_.text(fmt::format("# {} {} {}\n", gap.thread->tid, format_time(gap.time), gap.detail));
   }
 
-  void instructions(const Thread& thread, std::span<const std::uint64_t> ips) override {
-    const std::string prefix = fmt::format("{} 0x", thread.tid);
-    for (const std::uint64_t ip : ips) {
-      output_.text(prefix);
+  void instructions(const Stretch& stretch) override {
+    if (std::exchange(thread_, stretch.thread) != stretch.thread)
+      prefix_ = fmt::format("{} 0x", thread_->tid);
+    for (const std::uint64_t ip : stretch.ips) {
+      output_.text(prefix_);
       output_.number(ip, 16);
       output_.text("\n");
     }

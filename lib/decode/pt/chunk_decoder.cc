@@ -347,7 +347,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
                                     returns_.end()};
     for (std::uint64_t& address : path) address -= kIndirectCall.size();
     path.push_back(anchor.ip);
-    const std::vector<std::uint8_t> preamble = scanner_->preamble(path);
+    const std::string preamble = scanner_->preamble(path);
     const std::size_t at = kHeadroom + anchor.end - preamble.size();
     std::copy(preamble.begin(), preamble.end(), buffer_.data() + at);
 

@@ -95,18 +95,24 @@ void Replay::play(const DecodedChunk& chunk, const DecodedChunk::Slice& slice) {
     begin(state, thread, steps.front(), time_of(steps.front()), chunk.timed);
     steps = steps.subspan(1);
   }
-  if (count != 0) {
-    state.in_gap = false;
-    totals.instructions += count;
-    if (detail_ == FlowOptions::Detail::kInstructions) {
-      sink_.instructions(thread, std::span{chunk.addresses}.subspan(first, count));
-    }
-  }
+  if (count != 0) state.in_gap = false;
+  totals.instructions += count;
+  std::uint32_t told = first;
   for (const Step& step : steps) {
-    if (step.kind == Step::Kind::kGap) {
-      gap(state, chunk.gaps[step.to], time_of(step));
+    const Time time = time_of(step);
+    const bool is_gap = step.kind == Step::Kind::kGap;
+    if (detail_ == FlowOptions::Detail::kInstructions) {
+      const bool interrupted = step.kind == Step::Kind::kInterrupt;
+      const std::uint64_t next_ip = interrupted ? step.from : step.to;
+      sink_.instructions(
+          {&thread, std::span{chunk.addresses}.subspan(told, step.instructions - told), state.time,
+           time, is_gap ? 0 : next_ip, interrupted || &step == &steps.back()});
+      told = step.instructions;
+    }
+    if (is_gap) {
+      gap(state, chunk.gaps[step.to], time);
     } else {
-      state.stack.apply(step, state.time = time_of(step));
+      state.stack.apply(step, state.time = time);
       totals.last_ip = step.to != 0 ? step.to : step.from;
     }
   }

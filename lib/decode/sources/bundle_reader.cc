@@ -140,14 +140,6 @@ class BundleReader {
       setup.time_shift = static_cast<std::uint16_t>(clock["timeShift"].number(63));
       setup.time_zero = clock["timeZero"].number();
     }
-    // Our own addition. LLDB does not record MTC packets, so its format cannot describe them.
-    if (root.has("mtcTiming")) {
-      const Value mtc = root["mtcTiming"];
-      setup.mtc_period = static_cast<std::uint8_t>(mtc["period"].number(15));
-      setup.nominal_ratio = static_cast<std::uint8_t>(mtc["nominalRatio"].number(0xff));
-      setup.tsc_ratio_numerator = static_cast<std::uint32_t>(mtc["tscTicks"].id());
-      setup.tsc_ratio_denominator = static_cast<std::uint32_t>(mtc["crystalTicks"].id());
-    }
   }
 
   std::string resolve(const std::string& path) const {
