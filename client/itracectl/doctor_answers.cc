@@ -100,9 +100,10 @@ Finding check_samples(const decode::Recording& recording, const decode::SymbolIn
 }
 
 Finding check_switches(const decode::Recording& recording, const KnownRun& known) {
-  const auto seen = static_cast<std::uint64_t>(std::count_if(
-      recording.runs.begin(), recording.runs.end(),
-      [&](const decode::Run& run) { return run.thread->tid == known.pid && run.switched_out; }));
+  const auto seen = static_cast<std::uint64_t>(
+      std::count_if(recording.runs.begin(), recording.runs.end(), [&](const decode::Run& run) {
+        return run.thread->tid == known.fib_pid && run.switched_out;
+      }));
   return {
       "self-test scheduler", verdict_of(seen > 0 && seen == known.switches),
       fmt::format("{} of the {} context switches that the kernel counted", seen, known.switches)};
@@ -112,17 +113,18 @@ Finding check_switches(const decode::Recording& recording, const KnownRun& known
 
 std::vector<Finding> compare_with_known_answers(const decode::Recording& recording,
                                                 const KnownRun& run, const DaemonReport& daemon) {
-  decode::Filter filter;
-  for (const decode::Thread& thread : recording.threads) {
-    filter.threads.push_back(thread.tid == run.pid);
-  }
+  const auto only = [&](std::int32_t tid) {
+    decode::Filter filter;
+    for (const auto& thread : recording.threads) filter.threads.push_back(thread.tid == tid);
+    return filter;
+  };
   const decode::SymbolIndex symbols(recording);
   const auto unrecorded = [](const std::string& source) {
     return Finding{"self-test " + source, Verdict::kUnknown, "the daemon does not record this"};
   };
   return {
-      daemon.records("pt") ? check_trace(recording, symbols, filter) : unrecorded("pt"),
-      daemon.records("sampling") ? check_samples(recording, symbols, filter)
+      daemon.records("pt") ? check_trace(recording, symbols, only(run.fib_pid)) : unrecorded("pt"),
+      daemon.records("sampling") ? check_samples(recording, symbols, only(run.spin_pid))
                                  : unrecorded("sampling"),
       daemon.records("scheduler") ? check_switches(recording, run) : unrecorded("scheduler"),
   };

@@ -63,9 +63,9 @@ class KnownProgram {
     ::waitpid(pid_, nullptr, 0);
   }
 
-  Result<> start() {
+  Result<> start(std::string work) {
     ITRACE_TRY(path, sibling_program("itraced-selftest"));
-    const std::array<char*, 2> words{path.data(), nullptr};
+    const std::array<char*, 3> words{path.data(), work.data(), nullptr};
     const int cause = ::posix_spawn(&pid_, path.c_str(), nullptr, nullptr, words.data(), environ);
     if (cause != 0) return fail_errno(cause, "starting " + path);
     return {};
@@ -79,13 +79,13 @@ class KnownProgram {
     return fail(ECHILD, "the known program ended early");
   }
 
-  Result<KnownRun> describe() const {
+  Result<std::uint64_t> switches() const {
     ITRACE_TRY(status, read_file(fmt::format("/proc/{}/status", pid_)));
-    KnownRun run{.pid = pid_};
+    std::uint64_t count = 0;
     for (const char* key : {"voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"}) {
-      run.switches += parse_number<std::uint64_t>(proc_field(status, key)).value_or(0);
+      count += parse_number<std::uint64_t>(proc_field(status, key)).value_or(0);
     }
-    return run;
+    return count;
   }
 
   pid_t pid() const { return pid_; }
@@ -116,19 +116,25 @@ struct Recorded {
 };
 
 Result<Recorded> record_on(int cpu, Client& client) {
-  // The program inherits the CPU, and we leave it, so as not to overwrite its trace.
-  const Affinity affinity;
-  KnownProgram program;
-  Affinity::only(cpu);
-  ITRACE_CHECK(program.start());
-  affinity.all_but(cpu);
-
   v1::TakeSnapshotRequest request;
   request.set_reason("itracectl doctor --self-test");
-  request.add_match(fmt::format("pid={}", program.pid()));
-  ITRACE_CHECK(program.wait_until_stopped());
+  const Affinity affinity;
+  const auto run_to_end = [&](KnownProgram& program, const char* work) -> Result<> {
+    // The program inherits the CPU, and we leave it, so as not to overwrite its trace.
+    Affinity::only(cpu);
+    ITRACE_CHECK(program.start(work));
+    affinity.all_but(cpu);
+    request.add_match(fmt::format("pid={}", program.pid()));
+    return program.wait_until_stopped();
+  };
+
+  KnownProgram spin;
+  KnownProgram fib;
+  ITRACE_CHECK(run_to_end(spin, "spin"));
+  ITRACE_CHECK(run_to_end(fib, "fib"));
   ITRACE_TRY(snapshot, client.take(request));
-  ITRACE_TRY(run, program.describe());
+  ITRACE_TRY(switches, fib.switches());
+  const KnownRun run{.spin_pid = spin.pid(), .fib_pid = fib.pid(), .switches = switches};
   return Recorded{.run = run, .snapshot_id = snapshot.id()};
 }
 
@@ -144,6 +150,7 @@ Result<std::vector<Finding>> run_attempts(const Globals& globals, const DaemonRe
   ITRACE_TRY(client, Client::connect(globals));
   ITRACE_CHECK(client.status());  // Sets up the connection before time matters.
 
+  std::vector<Finding> retries;
   for (std::size_t attempt = 1;; ++attempt) {
     const int cpu = cpus[cpus.size() - 1 - (attempt - 1) % cpus.size()];
     ITRACE_TRY(recorded, record_on(cpu, client));
@@ -151,9 +158,15 @@ Result<std::vector<Finding>> run_attempts(const Globals& globals, const DaemonRe
     ITRACE_TRY(source, resolve_source(globals, id));
     ITRACE_TRY(recording, decode::open_recording(source.path));
     std::vector<Finding> findings = compare_with_known_answers(*recording, recorded.run, daemon);
-    const bool passed = std::none_of(findings.begin(), findings.end(), [](const Finding& finding) {
+    const auto wrong = std::find_if(findings.begin(), findings.end(), [](const Finding& finding) {
       return finding.verdict == Verdict::kFailed;
     });
+    const bool passed = wrong == findings.end();
+    if (!passed && attempt < kAttempts) {
+      retries.push_back({fmt::format("attempt {}", attempt), Verdict::kLimited, wrong->detail});
+    } else {
+      findings.insert(findings.begin(), retries.begin(), retries.end());
+    }
     const std::string where =
         fmt::format("on CPU {}, at attempt {} of {}", cpu, attempt, kAttempts);
     if (!passed && attempt == kAttempts) {

@@ -13,10 +13,12 @@ struct Recording;
 
 namespace itrace::ctl {
 
-// One run of the known program.
+// The known program runs twice. The second run is brief, so that the rings hold all of it even on a
+// busy machine.
 struct KnownRun {
-  std::int32_t pid = 0;
-  std::uint64_t switches = 0;  // How often it left a CPU, as the scheduler counted.
+  std::int32_t spin_pid = 0;
+  std::int32_t fib_pid = 0;
+  std::uint64_t switches = 0;  // How often the second left a CPU, as the scheduler counted.
 };
 
 // One finding for each source: kUnknown for those that `daemon` does not record.

@@ -1,11 +1,13 @@
 /* The known program of `itracectl doctor --self-test`, which holds the answers and must agree with
- * this file. It sleeps, burns CPU time under a known stack, computes fib(15), and stops itself. */
+ * this file. With "spin" it burns CPU time under a known stack; otherwise it sleeps a few times and
+ * computes fib(15). Then it stops itself. */
 
 #include <signal.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <time.h>
 
-enum { kSleeps = 10, kSleepNs = 5000000, kSpinNs = 300000000 };
+enum { kSleeps = 10, kSleepNs = 1000000, kSpinNs = 300000000 };
 
 static long long cpu_time_ns(void) {
   struct timespec now = {0, 0};
@@ -31,12 +33,15 @@ long selftest_fib(long n) {
   return first + selftest_fib(n - 2);
 }
 
-int main(void) {
+int main(int argc, char** argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (int sleep = 0; sleep < kSleeps; ++sleep) nanosleep(&(struct timespec){0, kSleepNs}, NULL);
-  selftest_outer();
-  /* Last, since a trace ring holds only milliseconds. */
-  selftest_fib(15);
+  if (argc > 1 && strcmp(argv[1], "spin") == 0) {
+    selftest_outer();
+  } else {
+    for (int sleep = 0; sleep < kSleeps; ++sleep) nanosleep(&(struct timespec){0, kSleepNs}, NULL);
+    /* Last, since a trace ring holds only milliseconds. */
+    selftest_fib(15);
+  }
   raise(SIGSTOP);
   return 0;
 }

@@ -33,7 +33,8 @@ def catches_a_crash(programs, start_daemon, scratch, monkeypatch):
     [snapshot] = wait_for(lambda: daemon.snapshots(f"exe={shop}"), "the snapshot")
     shop.unlink()
     assert "shop::add_to_account" in daemon.ctl("show", snapshot["id"]).stdout
-    daemon.ctl("doctor", "--self-test")
+    report = daemon.ctl("doctor", "--self-test", check=False, timeout=300)
+    assert report.returncode == 0, report.stdout
 
 
 def test_the_installed_tree_catches_a_crash(prefix, start_daemon, scratch, monkeypatch):
