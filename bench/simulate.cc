@@ -7,7 +7,6 @@
 #include <fmt/core.h>
 #include <link.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -273,10 +272,11 @@ state::Job crash_job() {
   return job;
 }
 
+// getrusage() would count the program that started this one too.
 double peak_mib() {
-  rusage used{};
-  ::getrusage(RUSAGE_SELF, &used);
-  return static_cast<double>(used.ru_maxrss) / kKiB;
+  const std::string status = read_file("/proc/self/status").value_or("");
+  constexpr std::string_view kField = "VmHWM:";
+  return std::stod(status.substr(status.find(kField) + kField.size())) / kKiB;
 }
 
 Result<> simulate(const std::string& folder, std::uint32_t cpus, std::uint64_t trace_bytes,
