@@ -1,0 +1,180 @@
+"""Crashes and other triggers, without Intel PT."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import wait_for
+from subjects import assert_worked, build, finish, samples, triggered, triggered_pids
+
+
+@pytest.fixture
+def program(scratch):
+    return build(scratch)
+
+
+def only(program, extra=""):
+    """Keeps other programs' crashes on this machine out of a test."""
+    return f'[trigger.crash]\nmatch = ["exe={program.parent}/*"]\nrate = "100/min"\n{extra}'
+
+
+def trigger_stack(snapshot):
+    (sample,) = [sample for sample in samples(snapshot, snapshot["trigger"]["pid"])
+                 if sample.event == "trigger"]
+    return sample.stack
+
+
+def counts(daemon, name):
+    (trigger,) = [entry for entry in daemon.status()["triggers"] if entry["name"] == name]
+    return int(trigger["fired"]), int(trigger["suppressed"])
+
+
+def test_three_crashes_in_a_row_on_each_cpu(start_daemon, program):
+    daemon = start_daemon(only(program))
+    for cpu in sorted(os.sched_getaffinity(0))[:2] * 3:
+        pid = finish(program, "fault", "", "two words", cpu=cpu, user=54321)
+        snapshot = triggered(daemon, pid)
+        trigger = snapshot["trigger"]
+        assert (trigger["kind"], trigger["signal"], trigger["tid"]) == ("crash", 11, pid)
+        assert (trigger["exe"], trigger["uid"], trigger["cpu"]) == (str(program), 54321, cpu)
+        assert trigger["command_line"] == [str(program), "fault", "", "two words"]
+        assert trigger["frozen"] and trigger["registers"]["ax"] == "0"
+        assert trigger_stack(snapshot)[:2] == ["fault", "main"]
+        assert_worked(snapshot, pid)
+
+
+def test_only_signals_that_dump_core_fire(start_daemon, program):
+    daemon = start_daemon(only(program))
+    for harmless in (signal.SIGKILL, signal.SIGTERM):
+        finish(program, "signal", int(harmless))
+    finish(program, "recover")
+    fatal = [finish(program, "signal", int(number))
+             for number in (signal.SIGABRT, signal.SIGBUS, signal.SIGSYS)]
+    fatal.append(finish(program, "raise-again"))
+    triggered(daemon, fatal[-1])
+    assert triggered_pids(daemon) == fatal
+
+
+def test_a_thread_in_a_pid_namespace(start_daemon, program):
+    daemon = start_daemon(only(program))
+    finish("unshare", "--pid", "--fork", "sh", "-c", f"{program} thread-fault; true")
+    (entry,) = wait_for(daemon.snapshots, "the crash")
+    snapshot = daemon.json("info", entry["id"])
+    trigger = snapshot["trigger"]
+    assert trigger["namespace_pid"] == 2 and 2 < trigger["pid"] != trigger["tid"]
+    assert trigger_stack(snapshot)[:2] == ["fault", "fault_in_thread"]
+
+
+def test_a_handled_trigger_fires_once_at_first_delivery(start_daemon, program):
+    daemon = start_daemon(only(program))
+    daemon.ctl("trigger", "add", "early", "on=crash", "handled=true", f"match=exe={program}")
+    pids = [finish(program, "recover"), finish(program, "raise-again")]
+    for pid in pids:
+        snapshot = triggered(daemon, pid)
+        assert snapshot["trigger"]["handled"] and snapshot["trigger"]["name"] == "early"
+        assert trigger_stack(snapshot)[:2] == ["fault", "main"]
+    daemon.ctl("trigger", "remove", "early")
+    finish(program, "recover")
+    assert triggered_pids(daemon) == pids
+
+
+def test_a_crash_while_the_daemon_is_down_stays_frozen(start_daemon, program):
+    daemon = start_daemon(only(program, '[sampling]\nbuffer_per_cpu = "512K"\n'))
+    daemon.kill()
+    pid = finish(program, "fault", cpu=0)
+    for _ in range(5):  # Four times what the ring holds.
+        finish(program, "exit", cpu=0)
+    assert_worked(triggered(daemon.start(), pid), pid)
+    pid = finish(program, "fault", cpu=0)
+    assert_worked(triggered(daemon, pid), pid)
+
+
+def test_a_suppressed_trigger_is_counted_and_copies_nothing(start_daemon, program, scratch):
+    other = build(scratch, "other")
+    daemon = start_daemon(only(program).replace("100/min", "1/h"))
+    first = finish(program, "fault", cpu=0)
+    triggered(daemon, first)
+    for _ in range(3):
+        finish(program, "fault", cpu=0)
+    wait_for(lambda: counts(daemon, "crash") == (1, 3), "the count")
+    assert daemon.status()["counters"]["ring_copies"] == "1"
+    pid = finish(other, "fault", cpu=0)
+    assert_worked(triggered(daemon, pid), pid)
+
+
+def test_the_scope_is_the_process_or_its_cgroup(start_daemon, program, scratch):
+    root = next((path for path in (Path("/sys/fs/cgroup/unified"), Path("/sys/fs/cgroup"))
+                 if (path / "cgroup.controllers").exists() and os.access(path, os.W_OK)), None)
+    if root is None:
+        pytest.skip("no writable unified cgroup hierarchy")
+    container = os.urandom(32).hex()
+    cgroup = root / f"docker-{container}.scope"
+    daemon = start_daemon(only(program))
+    cgroup.mkdir()
+    try:
+        def inside(how):
+            return finish("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; exec {program} {how}")
+
+        neighbour, outsider = inside("exit"), finish(program, "exit")
+        crasher = inside("fault")
+        snapshot = triggered(daemon, crasher)
+        daemon.reload(only(program, 'scope = "process"'))
+        second = inside("fault")
+        narrow = triggered(daemon, second)
+    finally:
+        cgroup.rmdir()
+    assert snapshot["trigger"]["container_id"] == container
+    assert container not in snapshot["service"]
+    assert {sample.pid for sample in samples(snapshot)} == {neighbour, crasher} - {outsider}
+    assert {sample.pid for sample in samples(narrow)} == {second}
+
+
+def test_a_hostile_name_stays_text(start_daemon, program):
+    daemon = start_daemon(only(program))
+    pid = finish(program, "rename", os.fsdecode(b"\x1b[2J\n\xff/.."), "fault")
+    snapshot = triggered(daemon, pid)
+    assert snapshot["trigger"]["comm"] == "\x1b[2J\n\\xff/.."
+    for text in (daemon.log(), *(daemon.ctl(*words).stdout for words in (
+            ["list"], ["info", "latest"], ["show", "latest"]))):
+        assert "\x1b" not in text
+
+
+def test_a_function_trigger_from_the_config_survives_a_flood(start_daemon, program):
+    if not Path("/sys/bus/event_source/devices/uprobe").exists():
+        pytest.skip("this kernel has no uprobes")
+    daemon = start_daemon(only(program, f'[trigger.entry]\non = "function"\nbinary = "{program}"\n'
+                                        'function = "probed"\nrate = "1/h"\n'))
+    wait_for(lambda: not any(entry["problem"] for entry in daemon.status()["triggers"]), "probes")
+    pid = finish(program, "probe", 50_000)
+    snapshot = triggered(daemon, pid)
+    assert (snapshot["trigger"]["kind"], snapshot["trigger"]["reason"]) == ("function", "probed")
+    assert trigger_stack(snapshot)[:2] == ["probed", "main"]
+    wait_for(lambda: counts(daemon, "entry") == (1, 49_999), "every hit to be counted")
+
+
+def test_without_the_tracepoint_process_events_stand_in(start_daemon, program):
+    hide = ("for m in /sys/kernel/tracing /sys/kernel/debug; do umount -R $m 2>/dev/null; done; "
+            'exec setpriv --bounding-set -sys_admin "$@"')
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+        pytest.skip("recording here needs CAP_SYS_ADMIN, which can mount tracefs")
+    daemon = start_daemon(only(program), ["unshare", "--mount", "sh", "-c", hide, "sh"])
+    status = daemon.status()
+    if status["crash_detection"] == "hook":
+        pytest.skip(status["crash_detection_detail"])
+    assert status["crash_detection"] == "connector"
+    assert "tracefs" in status["crash_detection_detail"]
+    finish(program, "signal", int(signal.SIGKILL))
+    pid = finish(program, "fault")
+    snapshot = triggered(daemon, pid)
+    assert snapshot["trigger"]["signal"] == 11 and triggered_pids(daemon) == [pid]
+    assert_worked(snapshot, pid)
+
+
+def test_a_clean_stop_finishes_a_crash_snapshot(start_daemon, program):
+    daemon = start_daemon(only(program))
+    daemon.process.send_signal(signal.SIGSTOP)
+    pid = finish(program, "fault")
+    daemon.stop()
+    assert_worked(triggered(daemon.start(), pid), pid)
