@@ -58,7 +58,7 @@ Command perf_command() {
 cannot read in place is first fetched into TMPDIR. The output and the exit status are perf's.
 
 Examples:
-  itracectl perf latest -- report --stdio
+  itracectl perf latest -- report --stdio --no-inline
   itracectl perf latest -- script --itrace=cr --ns)",
       .options = {{.names = "ID",
                    .value_name = {},
