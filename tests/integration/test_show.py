@@ -20,9 +20,11 @@ ITRACECTL = BIN / "itracectl"
 CONFIG = """
 [trigger.crash]
 rate = "100/min"
+scope = "process"
 [trigger.request]
 on = "request"
 enabled = true
+scope = "process"
 """
 
 
@@ -207,7 +209,7 @@ def test_an_overrun_shows_what_the_thread_did_and_who_ran_while_it_waited(daemon
 
 def test_a_function_trigger_shows_its_callers(daemon, failures):
     daemon.ctl("trigger", "add", "priced", "on=function", f"binary={failures}",
-               "function=shop::price_items")
+               "function=shop::price_items", "scope=process")
     try:
         snapshot = caused_by(daemon, failures)
     finally:

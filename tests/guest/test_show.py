@@ -1,0 +1,55 @@
+"""`itracectl show` on snapshots that hold Intel PT."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from vm import image
+
+BUILD = Path(os.environ.get("ITRACE_BUILD_DIR", image.GUEST_DIR.parents[1] / "build"))
+
+
+def crash(guest, itraced, command):
+    itraced.start()
+    pid = int(guest.run(command, check=False).stdout.split()[0])
+    return itraced.await_triggered(pid).manifest["id"]
+
+
+def show_as_stranger(archive):
+    """Shows a file on the host, as a user with no privilege and no daemon."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        client = shutil.copy(BUILD / "bin" / "itracectl", folder)
+        os.chmod(copy := shutil.copy(archive, folder), 0o644)
+        nobody = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+        return subprocess.run([client, "show", copy], check=True, stdout=subprocess.PIPE, text=True,
+                              env={"TZ": "UTC", "ITRACE_SOCKET": f"{folder}/none"}, **nobody).stdout
+
+
+@pytest.mark.parametrize("mode", ["", "thread"])
+def test_a_crash_shows_the_call_that_had_already_returned(guest, itraced, mode):
+    snapshot = crash(guest, itraced, f"cp /opt/workloads/crasher /tmp; /tmp/crasher {mode}")
+    text = guest.run(f"rm /tmp/crasher; TZ=UTC itracectl show {snapshot}").stdout
+    print(text)
+    assert re.match(r"crasher \(pid \d+\) died of SIGSEGV in use_pointer at crasher.c:\d+\n", text)
+    assert re.search(r"  close_session +crasher.c:\d+\n"
+                     r".*    clear_pointer +crasher.c:\d+\n"
+                     r".*  checksum +crasher.c:\d+\n"
+                     r".*open +use_pointer +crasher.c:\d+ +<- the crash, at crasher.c:\d+\n", text)
+    assert len(text.splitlines()) < 48
+
+    if mode == "thread":
+        other = json.loads(itraced.ctl(f"--json show {snapshot}").stdout)["other_threads"][0]
+        assert other["stack"]["origin"] == "trace"
+        assert "main" in [frame["function"] for frame in other["stack"]["frames"]]
+    else:
+        itraced.ctl(f"get {snapshot} -o /tmp/crash.itrace")
+        archive = guest.fetch("/tmp/crash.itrace")
+        guest.run("rm /tmp/crash.itrace")
+        assert show_as_stranger(archive) == text
