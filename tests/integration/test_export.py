@@ -2,7 +2,9 @@
 
 import copy
 import json
+import os
 import re
+import shutil
 import struct
 import subprocess
 
@@ -101,6 +103,19 @@ def test_every_kind_of_source_gives_the_same(two_threads, program, tmp_path):
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.parametrize("command", [
+    "perf record -z {options} -o perf.data {work}", "perf record {options} -o - {work} >perf.data",
+    "perf record --threads {options} -o perf.data {work}"], ids=["zstd", "piped", "folder"])
+def test_stock_perfs_other_layouts(tmp_path, command):
+    if not shutil.which("perf") or os.geteuid() != 0:
+        pytest.skip("needs stock perf, and root")
+    run("sh", "-c", command.format(options="-N --no-bpf-event -e cpu-clock -g",
+                                   work="sh -c 'seq 300000 | sort -o /dev/null'"), cwd=tmp_path)
+    ours = sum(int(line.split()[-1]) for line in lines(tmp_path / "perf.data", "folded"))
+    theirs = run("perf", "script", "-i", tmp_path / "perf.data", "-G", "-F", "tid").stdout
+    assert ours == len(theirs.split()) > 0
+
+
 def test_a_snapshot_never_uses_this_machines_files(two_threads, program):
     next(two_threads.rglob("elf")).unlink()
     assert instructions(two_threads) == {11: ["gap"], 21: ["gap"]}
@@ -181,6 +196,13 @@ def test_trouble_is_one_gap_and_the_outer_frames_are_kept(program, tmp_path, tro
     assert found.count("gap") == 1 and detail in export(path, "calls").stdout
     assert found[:2] == LAP[:2] and found[-5:] == ["return outer", *LAP]
     assert [verb for verb in found if verb.startswith("call")] == LAP[:2] * 2
+
+
+def test_resuming_at_a_function_after_a_gap_is_no_call(program, tmp_path):
+    path = forge.bundle(tmp_path / "bundle", program,
+                        psb(100, program.again) + program.laps(1) + OVERFLOW
+                        + enable(program.inner) + taken("0") + DISABLE)
+    assert verbs(path) == [*LAP, "gap"]
 
 
 def test_running_on_a_cpu_without_history_is_a_gap(program, tmp_path):

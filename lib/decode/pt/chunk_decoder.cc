@@ -59,7 +59,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
       status = status_after_resuming_;
     }
     if (chunk.too_long) gap(Gap::Reason::kDamaged, "no PSB for over 4 MiB");
-    if (lost_) gap_for_loss();
+    if (lost_ && thread_->tid != 0) gap_for_loss();
     stop(next_ip_);
     decoder_.reset();
     return out_.take(chunk.timed);
@@ -126,12 +126,9 @@ class BlockChunkDecoder final : public ChunkDecoder {
 
   void take(const pt_block& block) {
     if (!out_.is_open()) {
+      if (lost_) gap_for_loss();
       site_ = view_.site(block.ip);
       out_.begin(*thread_, step_to(Kind::kBegin, block.ip));
-      if (lost_) {
-        gap_for_loss();
-        out_.begin(*thread_, step_to(Kind::kBegin, block.ip));
-      }
     } else if (branch_.kind != ptic_cond_jump || !site_.contains(block.ip)) {
       arrive(block.ip);
     }
@@ -289,7 +286,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
 
   void gap_for_loss() {
     const Gap::Reason reason = *std::exchange(lost_, std::nullopt);
-    if (thread_->tid == 0 && !out_.is_open()) return;
+
     gap(reason, reason == Gap::Reason::kOverflow ? "overflow: the trace has no packets for a while"
                                                  : "not recorded: the trace has a hole");
   }
