@@ -49,6 +49,10 @@ Order open_order(const Job& job, std::uint32_t slot) {
   return order;
 }
 
+bool is_stable(const Job& job, const Stamp& stamp) {
+  return job.kind == Kind::kElf && stamp.changed_ns < job.file.mapped_at_ns - kStableAge.count();
+}
+
 SavedCode facts_of(const Answer& answer) {
   SavedCode code;
   code.size = answer.size;
@@ -157,6 +161,7 @@ void Copier::verify_by_name(const std::vector<Job>& jobs) {
         std::count(sightings.begin(), sightings.end(), sighting) != 0) {
       continue;
     }
+    note_stability(job, *sighting);
     used += path.copy(order.text.data() + used, path.size()) + 1;
     sightings.push_back(sighting);
   }
@@ -169,6 +174,12 @@ void Copier::verify_by_name(const std::vector<Job>& jobs) {
     sighting.by_name = answered && answer.stamps.at(index) == sighting.stamp;
     if (sighting.by_name) sighting.verified = asked;
   }
+}
+
+// Only a file that can be checked after its process has gone may be kept waiting.
+void Copier::note_stability(const Job& job, const Sighting& sighting) {
+  const bool traceable = sighting.by_name || job.file.generation != 0;
+  queue_.set_familiar(job.file, traceable && is_stable(job, sighting.stamp));
 }
 
 void Copier::open(Job job) {
@@ -191,6 +202,7 @@ void Copier::open(Job job) {
     retry(std::move(job), called.error().describe());
   } else if (answer.outcome == Outcome::kUnchanged && known != nullptr) {
     known->verified = asked;
+    note_stability(job, *known);
     deliver(*known->version, std::move(job));
   } else if (answer.outcome == Outcome::kDone || answer.outcome == Outcome::kUnusable) {
     opened(std::move(job), slot, answer, asked);
@@ -213,6 +225,7 @@ void Copier::opened(Job job, std::uint32_t slot, const Answer& answer, Clock::ti
                          .verified = asked,
                          .by_name = answer.by_name && exact,
                          .exact = exact});
+  note_stability(job, *versions_.find(job));
   if (!usable) {
     version->code.problem = text_in(answer.problem);
     version->code.size = answer.size;
@@ -255,8 +268,7 @@ void Copier::not_found(Job job, const std::string& problem) {
     return;
   }
   const Sighting* known = usable_sighting(job);
-  if (known != nullptr && job.file.generation != 0 &&
-      known->stamp.changed_ns < job.file.mapped_at_ns - kStableAge.count()) {
+  if (known != nullptr && job.file.generation != 0 && is_stable(job, known->stamp)) {
     deliver(*known->version, std::move(job));
   } else {
     job.done(problem_handle(problem));

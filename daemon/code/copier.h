@@ -62,6 +62,7 @@ class Copier {
   Sighting* usable_sighting(const Job& job);
   bool answer_if_verified(Job& job);
   void verify_by_name(const std::vector<Job>& jobs);
+  void note_stability(const Job& job, const Sighting& sighting);
   void open(Job job);
   void opened(Job job, std::uint32_t slot, const Answer& answer, Clock::time_point asked);
   void not_found(Job job, const std::string& problem);

@@ -17,7 +17,8 @@ namespace itrace::code {
 
 using Clock = std::chrono::steady_clock;
 
-enum class Urgency { kNeeded, kFresh, kBacklog };
+// The queue itself makes a fresh job routine.
+enum class Urgency { kNeeded, kFresh, kRoutine, kBacklog };
 
 struct Job {
   Kind kind = Kind::kElf;
@@ -35,6 +36,8 @@ class JobQueue {
  public:
   static constexpr std::size_t kMaxJobs = 32768;  // Of each urgency.
   static constexpr std::size_t kMaxHurried = 4096;
+  static constexpr std::size_t kMaxFamiliar = 4096;
+  static constexpr std::chrono::milliseconds kRoutineInterval{250};
 
   // What the copier is to do next.
   struct Turn {
@@ -47,6 +50,9 @@ class JobQueue {
   // Jobs that do not fit are answered at once, with a problem.
   void push(std::vector<Job> jobs);
   void hurry(std::uint64_t inode);
+  // A storm of processes maps the same few installed files again and again. Jobs for a familiar
+  // file are served together, at most once in kRoutineInterval, and wake nobody in between.
+  void set_familiar(const MappedFile& file, bool familiar);
   // Runs `task` on the copier's thread.
   void post(std::function<void()> task);
   void stop();
@@ -58,10 +64,13 @@ class JobQueue {
  private:
   std::deque<Job>& lane(Urgency urgency) { return lanes_.at(static_cast<std::size_t>(urgency)); }
   void promote(const std::set<std::uint64_t>& inodes);
+  void release_routine();
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::array<std::deque<Job>, 3> lanes_;
+  std::array<std::deque<Job>, 4> lanes_;
+  std::set<std::array<std::uint64_t, 4>> familiar_;
+  Clock::time_point routine_due_;
   Turn next_;  // All but its jobs.
 };
 

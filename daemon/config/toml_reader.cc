@@ -36,6 +36,7 @@ std::string syntax_remedy(std::string_view line, std::string_view complaint) {
   if (holds_any(line, {"\u00A0", "\u200B", "\u202F", "\uFEFF", "\u3000"})) {
     return "retype the line, which holds an invisible character";
   }
+  if (line.starts_with("```")) return "remove the Markdown fence";
   if (line.starts_with(';') || line.starts_with("//")) return "start comments with #";
   if (line.starts_with('[')) return "write a table's name like [pt] or [trigger.crash]";
   const auto equals = line.find('=');

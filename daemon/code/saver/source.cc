@@ -4,11 +4,11 @@
 #include <fmt/core.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 
 #include "daemon/code/saver/elf_facts.h"
+#include "lib/base/mapping.h"
 #include "lib/base/text.h"
 
 namespace itrace::code {
@@ -106,6 +106,22 @@ Result<Located> locate(Locator& locator, const Order& order, Answer& answer) {
   return order.kind == Kind::kElf ? locator.find_mapped(order) : Locator::find_jit_map(order);
 }
 
+// For each step of a file, whether most of it is absent from the page cache. Empty if the kernel
+// will not say.
+std::vector<bool> cold_steps(int file, std::uint64_t size) {
+  const auto mapping = Mapping::create(file, size, PROT_NONE, MAP_PRIVATE);
+  std::vector<bool> cold;
+  for (std::uint64_t at = 0; mapping && at < size; at += kStepBytes) {
+    const std::size_t length = std::min<std::uint64_t>(kStepBytes, size - at);
+    std::vector<std::uint8_t> pages(round_up(length, kPageSize) / kPageSize);
+    if (::mincore(mapping->bytes().data() + at, length, pages.data()) != 0) return {};
+    const auto cached =
+        std::count_if(pages.begin(), pages.end(), [](int page) { return page & 1; });
+    cold.push_back(2 * static_cast<std::size_t>(cached) < pages.size());
+  }
+  return cold;
+}
+
 bool is_named(const Order& order, const Stamp& stamp) {
   const auto root = open_file("/", O_PATH);
   if (!root) return false;
@@ -149,10 +165,7 @@ std::unique_ptr<Source> Source::open(Locator& locator, const Order& order, Answe
 }
 
 Source::Source(Kind kind, UniqueFd file, const Stamp& stamp)
-    : kind_(kind), file_(std::move(file)), stamp_(stamp) {
-  // Without readahead, read_step() can tell which pages it alone brought in.
-  if (stamp_.size > kLargeFile) ::posix_fadvise(file_.get(), 0, 0, POSIX_FADV_RANDOM);
-}
+    : kind_(kind), file_(std::move(file)), stamp_(stamp) {}
 
 Result<bool> Source::load(Answer& answer) {
   if (!stream_) {
@@ -176,15 +189,9 @@ Result<bool> Source::load(Answer& answer) {
 
 Result<Bytes> Source::read_step(MutableBytes buffer) {
   buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), stamp_.size - offset_));
-  std::size_t cached = buffer.size();
+  // Asked before the first read, since readahead soon makes everything look cached.
+  if (offset_ == 0 && stamp_.size > kLargeFile) cold_ = cold_steps(file_.get(), stamp_.size);
   std::size_t filled = 0;
-  if (stamp_.size > kLargeFile) {
-    const iovec whole{buffer.data(), buffer.size()};
-    const ssize_t got = ::preadv2(file_.get(), &whole, 1, static_cast<off_t>(offset_), RWF_NOWAIT);
-    if (got >= 0 || errno == EAGAIN) {
-      cached = filled = static_cast<std::size_t>(std::max<ssize_t>(got, 0));
-    }
-  }
   while (filled < buffer.size()) {
     const ssize_t got = ::pread(file_.get(), buffer.data() + filled, buffer.size() - filled,
                                 static_cast<off_t>(offset_ + filled));
@@ -192,9 +199,12 @@ Result<Bytes> Source::read_step(MutableBytes buffer) {
     if (got == 0) return fail(ESTALE, "the file shrank while it was copied");
     filled += static_cast<std::size_t>(got);
   }
-  if (cached < filled) {  // Pages that a process has mapped stay.
-    ::posix_fadvise(file_.get(), static_cast<off_t>(offset_ + cached),
-                    static_cast<off_t>(filled - cached), POSIX_FADV_DONTNEED);
+  // The cache drops only whole folios, which may span steps. Pages that a process maps stay.
+  const std::size_t step = offset_ / kStepBytes;
+  if (step < cold_.size() && cold_[step]) {
+    const std::uint64_t from = offset_ - (step > 0 && cold_[step - 1] ? kStepBytes : 0);
+    ::posix_fadvise(file_.get(), static_cast<off_t>(from),
+                    static_cast<off_t>(offset_ + filled - from), POSIX_FADV_DONTNEED);
   }
   return buffer;
 }

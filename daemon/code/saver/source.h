@@ -35,6 +35,7 @@ class Source {
   UniqueFd stream_;  // /proc/kallsyms, while it is loaded into file_.
   UniqueFd output_;
   std::uint64_t offset_ = 0;
+  std::vector<bool> cold_;  // The steps that only we bring into the page cache.
   std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash_{::EVP_MD_CTX_new(), ::EVP_MD_CTX_free};
 };
 

@@ -303,6 +303,40 @@ TEST_F(CodeTest, ASmallFileOvertakesALargeOne) {
   finished.get_future().wait();
 }
 
+TEST_F(CodeTest, ALargeFileIsNotLeftInThePageCache) {
+  const auto cached_bytes = [](const std::string& path) {
+    const Mapping mapping = must(Mapping::of_file(must(open_file(path, O_RDONLY)).get()));
+    std::vector<std::uint8_t> pages(mapping.size() / kPageSize);
+    EXPECT_EQ(::mincore(mapping.bytes().data(), mapping.size(), pages.data()), 0);
+    return static_cast<std::size_t>(std::count(pages.begin(), pages.end(), 1)) * kPageSize;
+  };
+  const std::string path = scratch.write("large", elf(1, 24 * kMiB));
+  const UniqueFd file = must(open_file(path, O_RDONLY));
+  ASSERT_EQ(::fsync(file.get()) + ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED), 0);
+  if (cached_bytes(path) != 0) GTEST_SKIP() << "the temporary folder is in memory";
+  const CodeHandle code = save(mapped(path));
+  EXPECT_LT(cached_bytes(path), 4 * kMiB);
+  EXPECT_LT(cached_bytes(cache->path_of(*code)), 4 * kMiB);
+}
+
+TEST_F(CodeTest, AnInstalledFileIsStillCheckedWhenItIsMappedAgainAndAgain) {
+  const std::string path = scratch.write("p", elf(1));
+  if (generation_of(path) == 0) GTEST_SKIP() << "the file system has no generations";
+  const auto mapped_in_an_hour = [&] {
+    MappedFile file = mapped(path);
+    file.generation = generation_of(path);
+    file.mapped_at_ns += Duration{std::chrono::hours{1}}.count();
+    return file;
+  };
+  const CodeHandle first = save(mapped_in_an_hour());
+  for (int count = 0; count < 3; ++count) EXPECT_EQ(save(mapped_in_an_hour()), first);
+  scratch.write("p", elf(2));
+  const MappedFile last = mapped_in_an_hour();
+  EXPECT_TRUE(holds(save(last), elf(2)));
+  must(remove_tree(AT_FDCWD, path));
+  EXPECT_TRUE(holds(save(last), elf(2)));
+}
+
 TEST_F(CodeTest, ADeadOrStoppedSaverIsReplaced) {
   save_new("a", elf(1));
   if (saver_pid() == 0) GTEST_SKIP() << "the kernel does not list children";
