@@ -7,6 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from harness import compile_program, perf_script, run, wait_for
 
 MIB = 1 << 20
@@ -38,7 +40,7 @@ def crashed_pids(daemon, program):
     return [each["trigger"]["pid"] for each in daemon.snapshots(f"exe={program}")]
 
 
-def start_for_crashes(start_daemon, scratch, trigger_keys):
+def start_for_crashes(start_daemon, scratch, rate):
     looper = compile_program("marked.c", scratch / "looper")
     single = compile_program("marked.c", scratch / "single", "-DMARK=single_work")
     daemon = start_daemon(LITTLE_CODE + f"""
@@ -49,13 +51,14 @@ def start_for_crashes(start_daemon, scratch, trigger_keys):
         [trigger.crash]
         match = ["exe={scratch}/*"]
         scope = "process"
-        {trigger_keys}
+        rate = "{rate}"
         """)
     return daemon, looper, single
 
 
-def test_a_thousand_crashes_stay_in_bounds_and_spare_another_programs(start_daemon, scratch):
-    daemon, looper, single = start_for_crashes(start_daemon, scratch, "")
+@pytest.mark.parametrize("rate", ["3/min", "10000/min"])
+def test_a_thousand_crashes_stay_in_bounds_and_spare_another_programs(start_daemon, scratch, rate):
+    daemon, looper, single = start_for_crashes(start_daemon, scratch, rate)
     first = crash(looper)
     for count in range(1, 1000):
         crash(looper)
@@ -70,7 +73,7 @@ def test_a_thousand_crashes_stay_in_bounds_and_spare_another_programs(start_daem
 
 
 def test_a_loop_with_no_rate_limit_evicts_only_its_own(start_daemon, scratch):
-    daemon, looper, single = start_for_crashes(start_daemon, scratch, 'rate = "1000/s"')
+    daemon, looper, single = start_for_crashes(start_daemon, scratch, "1000/s")
 
     def crash_and_wait(program):
         pid = crash(program, 50)
