@@ -10,6 +10,8 @@ namespace itrace {
 struct SyncPoint {
   std::size_t offset = 0;
   std::uint64_t time_ns = 0;
+  // No traced code ran from the PSB until at least this time.
+  std::uint64_t quiet_until_ns = 0;
 };
 
 // The first `most` PSBs that carry a time. A TSC packet has 56 bits; `later_tsc` supplies the rest.

@@ -177,6 +177,7 @@ class HistoryBuilder {
     std::span<const Run> runs;
     bool wanted = false;
     bool excluded = false;
+    std::uint64_t unknown_since_ns = 0;  // Set if code ran before the oldest switch record.
   };
 
   std::vector<Piece> pieces_of(const CpuRings& rings, Bytes trace, const std::vector<Run>& runs) {
@@ -197,7 +198,17 @@ class HistoryBuilder {
     for (std::size_t i = 0; i + 1 < points.size(); ++i) {
       Piece piece{points[i], points[i + 1], {}};
       piece.end.time_ns = std::max(piece.end.time_ns, piece.start.time_ns);
-      if (piece.start.time_ns < known || piece.end.time_ns < cutoff_) continue;
+      if (piece.end.time_ns < std::max(known, cutoff_)) continue;
+      if (piece.start.time_ns < known) {
+        // On a quiet CPU the latest PSB can be far older than the latest trace. Losing that is
+        // worse than a start whose threads are unknown.
+        if (piece.start.quiet_until_ns < known) {
+          if (i + 3 < points.size()) continue;
+          piece.unknown_since_ns = piece.start.quiet_until_ns;
+          piece.excluded = selector_.at(-1, -1, known) == Verdict::kExcluded;
+        }
+        piece.start.time_ns = known;
+      }
       while (std::next(first) != runs.end() && first->end_ns < piece.start.time_ns) ++first;
       piece.runs = {first, std::find_if(std::next(first), runs.end(), [&](const Run& run) {
                       return run.start_ns > piece.end.time_ns;
@@ -242,6 +253,13 @@ class HistoryBuilder {
       if (trace.pieces.empty()) {
         trace.first_thread = piece.runs.front().thread;
         coverage.set_start_ns(piece.start.time_ns);
+        if (piece.unknown_since_ns != 0) {
+          trace.first_thread = {-1, -1};
+          history_.losses.push_back(make_loss(
+              {"pt", pt.cpu(), "lost_records",
+               "the switch records of this trace were overwritten, so its threads are unknown"},
+              piece.unknown_since_ns, piece.start.time_ns));
+        }
       } else if (cut) {
         trace.pieces.emplace_back(kOverflowPacket);
       }
