@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shutil
 
 import pytest
 
@@ -22,7 +23,11 @@ def record(guest):
             perf --buildid-dir /tmp/code record -q --no-bpf-event -o /tmp/{name} \\
                 {options} -- sh -c '{command}; true'
             cp -f /tmp/{name} {PMU}/tsc_art_ratio /mnt/host
-            mkdir -p /mnt/host/model-code; cp -RLn /tmp/code/.build-id /mnt/host/model-code""")
+            cd /tmp/code; touch -a /tmp/sent
+            find -L .build-id -type f | grep -vxFf /tmp/sent >/tmp/new || :
+            tar -ch --hard-dereference -b 1000 -T /tmp/new -f /mnt/host/code.tar
+            cat /tmp/new >>/tmp/sent""")
+        shutil.unpack_archive(guest.shared / "code.tar", guest.shared / "model-code")
         add_clock_ratio(guest.shared / name, (guest.shared / "tsc_art_ratio").read_text())
         return Recording(guest.shared / name, guest.shared / "model-code"), result.stdout
     return run

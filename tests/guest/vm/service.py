@@ -128,12 +128,17 @@ class Service:
         folder = self.guest.shared / "snapshots" / listed["id"]
         pool = self.guest.shared / "code"
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
         pool.mkdir(exist_ok=True)
-        files = self.guest.run(f"""cd {listed["path"]}
-            GLOBIGNORE=buildid; cp -R * {SHARED}/snapshots/{listed["id"]}
-            if [ -d buildid ]; then cp -RLn buildid {SHARED}/code; find -L buildid -type f; fi""")
-        for name in files.stdout.splitlines():
+        pooled = [str(path.relative_to(pool)) for path in pool.glob("buildid/**/*")]
+        (self.guest.shared / "pooled").write_text("\n".join(pooled))
+        # One archive, since each file would take many slow round trips.
+        names = self.guest.run(f"""cd {listed["path"]}
+            find -L * -type f >/tmp/files
+            grep -vxFf {SHARED}/pooled /tmp/files |
+              tar -ch --hard-dereference -b 1000 -T - -f {SHARED}/snapshot.tar
+            cat /tmp/files""").stdout.splitlines()
+        subprocess.run(["tar", "-xf", self.guest.shared / "snapshot.tar", "-C", pool], check=True)
+        for name in names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             os.link(pool / name, folder / name)
         return Snapshot(folder)
