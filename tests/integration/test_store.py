@@ -14,6 +14,9 @@ from harness import compile_program, perf_script, run, wait_for
 MIB = 1 << 20
 # Whatever else runs on the machine then takes little of a small store.
 LITTLE_CODE = '[code]\nmax_file_size = "100K"\nmax_total = "512K"\n'
+# Nor do its crashes land there.
+NO_CRASHES = "[trigger.crash]\nenabled = false\n"
+QUIET = LITTLE_CODE + NO_CRASHES
 
 
 def disk_usage(daemon):
@@ -93,14 +96,14 @@ def test_a_loop_with_no_rate_limit_evicts_only_its_own(start_daemon, scratch):
 
 
 def test_a_lowered_limit_and_age_spare_only_what_is_pinned(start_daemon):
-    daemon = start_daemon(LITTLE_CODE)
+    daemon = start_daemon(QUIET)
     mine = f"pid={os.getpid()}"
     taken = [daemon.snapshot(mine)["id"] for _ in range(3)]
     daemon.ctl("pin", taken[1])
-    daemon.reload(LITTLE_CODE + '[store]\nmax_age = "1ms"')
+    daemon.reload(QUIET + '[store]\nmax_age = "1ms"')
     wait_for(lambda: not {taken[0], taken[2]} & set(ids(daemon)), "old snapshots to go")
     daemon.stop()
-    daemon.drop_in.write_text(LITTLE_CODE + '[store]\nmax_size = "64K"')
+    daemon.drop_in.write_text(QUIET + '[store]\nmax_size = "64K"')
     daemon.start()
     refused = daemon.ctl("snapshot", check=False)
     assert refused.returncode == 1 and "max_size" in refused.stderr
@@ -111,8 +114,7 @@ def on_small_disk(start_daemon, scratch, options):
     """A daemon whose state is on a tmpfs that only it sees, and our way into that."""
     state = scratch / "daemon0" / "state"
     script = f'mkdir {state} && mount -t tmpfs -o {options} tmpfs {state} && exec "$@"'
-    daemon = start_daemon(LITTLE_CODE + '[store]\nmax_size = "100%"\nkeep_free = "1M"\n'
-                          "[trigger.crash]\nenabled = false",
+    daemon = start_daemon(QUIET + '[store]\nmax_size = "100%"\nkeep_free = "1M"\n',
                           prefix=["unshare", "-m", "sh", "-c", script, "sh"])
     return daemon, Path(f"/proc/{daemon.process.pid}/root{state}")
 
@@ -135,7 +137,7 @@ def test_a_full_disk_is_a_clear_error_and_recording_goes_on(start_daemon, scratc
 def test_an_error_in_mid_write_leaves_nothing_behind(start_daemon, scratch):
     # The limits count bytes, so running out of inodes takes the writer by surprise.
     daemon, state = on_small_disk(start_daemon, scratch, "size=64m,nr_inodes=2000")
-    daemon.reload('[code]\nmax_file_size = 0\n[store]\nkeep_free = 0\nmax_size = "100%"')
+    daemon.reload(NO_CRASHES + '[code]\nmax_file_size = 0\n[store]\nkeep_free = 0\nmax_size = "100%"')
     mine = f"pid={os.getpid()}"
     taken = daemon.snapshot(mine)["id"]
     (state / "filler").mkdir()
@@ -150,7 +152,7 @@ def test_an_error_in_mid_write_leaves_nothing_behind(start_daemon, scratch):
 
 
 def test_a_damaged_snapshot_is_listed_and_hides_no_other(start_daemon):
-    daemon = start_daemon(LITTLE_CODE + "[trigger.crash]\nenabled = false")
+    daemon = start_daemon(QUIET)
     cut, garbled, whole = (daemon.snapshot(f"pid={os.getpid()}") for _ in range(3))
     os.truncate(Path(cut["path"]) / "perf.data", 50)
     (Path(garbled["path"]) / "manifest.json").write_bytes(b"\xff\0{")
@@ -167,7 +169,7 @@ def test_a_damaged_snapshot_is_listed_and_hides_no_other(start_daemon):
 
 
 def test_stock_tar_reads_a_download_that_pinning_does_not_change(start_daemon, scratch):
-    daemon = start_daemon(LITTLE_CODE)
+    daemon = start_daemon(QUIET)
     snapshot = daemon.snapshot(f"pid={os.getpid()}")
     daemon.ctl("get", snapshot["id"], "-o", scratch / "a.itrace")
     daemon.ctl("pin", snapshot["id"])
