@@ -137,7 +137,8 @@ def test_a_full_disk_is_a_clear_error_and_recording_goes_on(start_daemon, scratc
 def test_an_error_in_mid_write_leaves_nothing_behind(start_daemon, scratch):
     # The limits count bytes, so running out of inodes takes the writer by surprise.
     daemon, state = on_small_disk(start_daemon, scratch, "size=64m,nr_inodes=2000")
-    daemon.reload(NO_CRASHES + '[code]\nmax_file_size = 0\n[store]\nkeep_free = 0\nmax_size = "100%"')
+    daemon.reload(NO_CRASHES
+                  + '[code]\nmax_file_size = 0\n[store]\nkeep_free = 0\nmax_size = "100%"')
     mine = f"pid={os.getpid()}"
     taken = daemon.snapshot(mine)["id"]
     (state / "filler").mkdir()
