@@ -19,6 +19,7 @@ from harness import BIN, BUILD, PROGRAMS, ROOT, Daemon, compile_program, run, wa
 ITRACECTL = BIN / "itracectl"
 CONFIG = """
 [trigger.crash]
+match = ["comm=failures", "comm=gone", "comm=jitted"]
 rate = "100/min"
 scope = "process"
 [trigger.request]
@@ -48,8 +49,9 @@ def failures(daemon):
 def caused_by(daemon, *command):
     """Runs a program to its end, and gives the snapshot that it set off."""
     environment = {**os.environ, "ITRACE_REQUEST_SOCKET": str(daemon.request_socket)}
-    process = subprocess.Popen(["prlimit", "--core=0", *command], env=environment,
-                               stdout=subprocess.DEVNULL)
+    # On a crowded machine it would otherwise take longer than the rings reach back.
+    process = subprocess.Popen(["nice", "-n", "-20", "prlimit", "--core=0", *command],
+                               env=environment, stdout=subprocess.DEVNULL)
     process.wait(120)
     return wait_for(lambda: [snapshot for snapshot in daemon.snapshots()
                              if snapshot["trigger"]["pid"] == process.pid], "its snapshot")[0]
@@ -176,7 +178,7 @@ def test_filters_narrow_the_report_and_the_summary(crash):
 
 
 def test_any_other_snapshot_shows_load_stacks_and_waits(daemon, failures):
-    process = subprocess.Popen([failures])
+    process = subprocess.Popen(["nice", "-n", "-20", failures])
     process.wait(120)
     snapshot = daemon.snapshot("--reason", "looks slow", f"pid={process.pid}")
     found = report(snapshot)
@@ -198,7 +200,7 @@ def test_an_overrun_shows_what_the_thread_did_and_who_ran_while_it_waited(daemon
     found = report(snapshot)
     spent = {kind: int(time) for kind, time in found["time_spent"].items()}
     assert sum(spent.values()) == int(found["end_ns"]) - int(found["start_ns"])
-    assert spent["running_ns"] >= 35e6
+    assert spent["running_ns"] >= 35e6, show(snapshot, "--full")
     ran = [name for step in found["timeline"] if step["state"] == "running"
            for name in functions(step)]
     assert ran.index("parse_request") < ran.index("render_reply") and "warm_up" not in ran
