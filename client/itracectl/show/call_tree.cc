@@ -151,7 +151,7 @@ void CallTree::follow_jump(const FrameEvent& event) {
   const bool binds_lazily = node.routine->file != nullptr &&
                             node.routine->file != event.routine->file &&
                             base_name(node.routine->file->path()).starts_with("ld-");
-  if (binds_lazily) {
+  if (node.routine->role == Routine::Role::kStub || binds_lazily) {
     name(node, *event.routine);
     node.children.clear();
     node.calls_inside = 0;

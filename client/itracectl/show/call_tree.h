@@ -12,7 +12,8 @@ namespace itrace::ctl::show {
 // What matters when there is no room for everything.
 enum class Focus : std::uint8_t { kLatest, kLongest };
 
-// Lazy binding is left out, and a function that was reached by a tail call is its caller's child.
+// PLT stubs and lazy binding are left out, and a function that was reached by a tail call is its
+// caller's child.
 class CallTree final : public decode::FlowSink {
  public:
   struct Node {

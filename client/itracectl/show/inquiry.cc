@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "client/itracectl/show/cut_off.h"
 #include "client/itracectl/show/runtime.h"
 #include "lib/base/text.h"
 
@@ -16,6 +17,8 @@ using Cause = decode::FrameEvent::Cause;
 constexpr std::size_t kEventsForPlace = 1000;
 constexpr std::size_t kEventsForLatest = 20'000;
 constexpr std::size_t kEventsForLongest = 400'000;
+// How far PT's times are allowed to be from the kernel's.
+constexpr Time kClockDrift = 5'000'000;
 constexpr Time kMoment = 2'000'000;
 constexpr std::size_t kCallLines = 100;
 constexpr std::size_t kCallLinesInFull = 1000;
@@ -123,6 +126,10 @@ void Inquiry::add_frames(std::span<const StackFrame> frames, Report::Stack& out)
       last.set_repeats(last.repeats() + 1);
     } else {
       add_frame(frame, frame.name(), out);
+      // Start-up code, even where it is stripped of its name.
+      if (previous != nullptr && previous->name() == "__libc_start_main") {
+        out.mutable_frames()->rbegin()->set_runtime(true);
+      }
     }
     previous = &frame;
   }
@@ -153,9 +160,31 @@ bool Inquiry::traced(const Thread& thread, Time time) const {
 }
 
 decode::FlowTotals Inquiry::decode_last(const Thread& thread, Time until, std::size_t events,
-                                        CallTree& tree) {
+                                        decode::FlowSink& sink) {
   if (!flow_) flow_.emplace(recording_, symbols_);
-  return flow_->decode_last(thread, until, events, tree);
+  return flow_->decode_last(thread, until, events, sink);
+}
+
+// `trigger` is set if it is this thread's, at `time`.
+Inquiry::TraceEnd Inquiry::decode_up_to(const Thread& thread, Time time, std::size_t events,
+                                        const v1::Trigger* trigger, CallTree& tree) {
+  // A thread runs none of its code after a fatal signal, nor is it traced once that has frozen it.
+  if (trigger != nullptr && trigger->kind() == "crash" &&
+      (!trigger->handled() || trigger->frozen())) {
+    time += kClockDrift;
+  }
+  if (trigger != nullptr && trigger->kind() == "function" && trigger->registers().contains("ip")) {
+    const std::uint64_t ip = trigger->registers().at("ip");
+    EntryFinder finder{ip, time};
+    decode_last(thread, time + kClockDrift, events, finder);
+    if (const auto entries = finder.found()) {
+      CutOff cut{*entries, tree};
+      decode_last(thread, time + kClockDrift, events, cut);
+      return {ip, cut.time()};
+    }
+  }
+  const auto last = decode_last(thread, time, events, tree).threads.at(thread.index);
+  return {last.last_ip, last.end};
 }
 
 StackFrame Inquiry::frame_at(const Thread& thread, Time time, std::uint64_t address) const {
@@ -285,7 +314,8 @@ void Inquiry::describe_wait(const Wait& wait, Report::Activity& out) {
   out.set_duration_ns(wait.span.length());
   out.set_ongoing(wait.ongoing);
   out.set_cpu(run.cpu);
-  locate(*run.thread, run.end, *out.mutable_stack());
+  // The middle of the wait is the safest from drift between the clocks.
+  locate(*run.thread, wait.span.start + wait.span.length() / 2, *out.mutable_stack());
   if (const Thread* rival = busiest_rival(wait)) {
     describe_running(*rival, wait.span, *out.mutable_meanwhile());
   }
@@ -325,17 +355,18 @@ void Inquiry::add_calls(const Thread& thread, Span span, Focus focus, Report& re
   CallTree tree{full_};
   // A trace without timestamps has all its events at zero.
   const Time until = span.end != 0 ? span.end : decode::kForever;
-  const auto totals = decode_last(
-      thread, until, focus == Focus::kLatest ? kEventsForLatest : kEventsForLongest, tree);
+  const TraceEnd end =
+      decode_up_to(thread, until, focus == Focus::kLatest ? kEventsForLatest : kEventsForLongest,
+                   report.has_thread() ? &report.trigger() : nullptr, tree);
   const Time since = focus == Focus::kLatest ? filter_.from : span.start;
   for (const auto& line : tree.choose(focus, full_ ? kCallLinesInFull : kCallLines, since)) {
     describe_call(thread, line, *report.add_calls());
   }
   if (report.calls().empty()) return;
   describe(thread, *report.mutable_calls_thread());
-  report.set_calls_end_ns(totals.threads.at(thread.index).end);
-  if (const std::uint64_t address = totals.threads.at(thread.index).last_ip) {
-    const StackFrame frame = frame_at(thread, until, address);
+  report.set_calls_end_ns(end.time);
+  if (end.ip != 0) {
+    const StackFrame frame = frame_at(thread, span.end, end.ip);
     Report::Stack last;
     add_frame(frame, frame.name(), last);
     *report.mutable_last_instruction() = last.frames(0);

@@ -65,7 +65,14 @@ class Inquiry {
   }
   bool traced(const Thread& thread, Time time) const;
   decode::FlowTotals decode_last(const Thread& thread, Time until, std::size_t events,
-                                 CallTree& tree);
+                                 decode::FlowSink& sink);
+  // Where and when the trace ends that `tree` was given.
+  struct TraceEnd {
+    std::uint64_t ip = 0;
+    Time time = 0;
+  };
+  TraceEnd decode_up_to(const Thread& thread, Time time, std::size_t events,
+                        const v1::Trigger* trigger, CallTree& tree);
   decode::StackFrame frame_at(const Thread& thread, Time time, std::uint64_t address) const;
   void add_frame(const decode::StackFrame& frame, const std::string& name,
                  Report::Stack& out) const;

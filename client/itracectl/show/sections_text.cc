@@ -52,6 +52,13 @@ std::vector<Row> stack_rows(const Report::Stack& stack, const Layout& layout) {
   return rows;
 }
 
+bool trace_reaches_trigger(const Report& report) {
+  constexpr std::uint64_t kLongestInstruction = 15;
+  const auto ip = report.trigger().registers().find("ip");
+  return report.has_thread() && ip != report.trigger().registers().end() &&
+         ip->second - report.last_instruction().address() <= kLongestInstruction;
+}
+
 std::string call_remark(const Report::Call& call, bool shows_inside) {
   std::vector<std::string> remarks;
   if (call.signal_handler()) remarks.emplace_back("signal handler");
@@ -157,7 +164,8 @@ void write_calls(const Report& report, const std::string& event, const Layout& l
   const auto innermost = std::find_if(calls.rbegin(), calls.rend(), [](const Report::Call* call) {
     return call->outcome() == "open";
   });
-  const std::uint64_t origin = report.has_thread() ? report.end_ns() : report.calls_end_ns();
+  const std::uint64_t origin =
+      std::max(report.has_thread() ? report.end_ns() : 0, report.calls_end_ns());
   const bool timed = origin != 0;
   const bool longest = report.has_time_spent();
   std::vector<Row> lines{
@@ -178,7 +186,7 @@ void write_calls(const Report& report, const std::string& event, const Layout& l
         call_remark(call, index + 1 < calls.size() && calls[index + 1]->depth() > call.depth()));
     if (!longest && innermost != calls.rend() && *innermost == &call) {
       const std::string line = source_line(report.last_instruction());
-      remark = {"<- " + (report.has_thread() ? event : "the trace ends") +
+      remark = {"<- " + (trace_reaches_trigger(report) ? event : "the trace ends") +
                     (line.empty() || call.frame().runtime() ? "" : ", at " + line),
                 Colour::kRed};
     }

@@ -117,7 +117,6 @@ void describe_thread(Inquiry& inquiry, const Thread& thread, const Run* run, Tim
     out.set_start_ns(running ? run->start : run->end);
     out.set_duration_ns(time - out.start_ns());
     out.set_ongoing(true);
-    if (!running) time = run->end;
   }
   inquiry.locate(thread, time, *out.mutable_stack());
 }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/itracectl/show/call_tree.h"
+#include "client/itracectl/show/cut_off.h"
 #include "client/itracectl/show/operand.h"
 #include "client/itracectl/show/schedule.h"
 #include "lib/base/text.h"
@@ -75,6 +76,25 @@ TEST(CallTree, WithLittleRoomTheCallsNearestTheEndStay) {
 TEST(CallTree, TheLongestCallsAreChosenWhereverTheyAre) {
   EXPECT_EQ(lines("load read ~ -read -load a -a load -load b -b .main", Focus::kLongest, 3),
             "main |load*2 ||read");
+}
+
+TEST(CutOff, TheTraceEndsAtTheEntryNearestTheTrigger) {
+  const decode::Routine hit{"hit"};
+  const auto play = [&](decode::FlowSink& sink) {
+    for (const Time time : {10U, 20U, 30U}) {
+      sink.enter({.routine = &hit, .time = time, .called = true, .to = 0x40});
+      sink.leave({.routine = &hit, .time = time + 5, .called = true});
+    }
+  };
+  EntryFinder finder{0x40, 18};
+  play(finder);
+  CallTree tree{false};
+  CutOff cut{finder.found().value_or(0), tree};
+  play(cut);
+  const auto chosen = tree.choose(Focus::kLatest, 9, 0);
+  ASSERT_EQ(chosen.size(), 2);
+  EXPECT_TRUE(chosen[1].node->open());
+  EXPECT_EQ(chosen[1].start, 20);
 }
 
 // Each register holds 0x1000 times its number in perf, plus 0x1000.
