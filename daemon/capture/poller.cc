@@ -43,6 +43,11 @@ bool Poller::take_stopped() {
   return std::exchange(stopped_, false);
 }
 
+bool Poller::has_stopped() {
+  const std::lock_guard lock{mutex_};
+  return stopped_;
+}
+
 void Poller::post_once(std::atomic<bool>& posted, const Task& task) {
   if (posted.exchange(true)) return;
   loop_.post([&posted, &task] {

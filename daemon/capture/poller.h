@@ -40,6 +40,7 @@ class Poller {
   void set_flooded(bool flooded) { flooded_ = flooded; }
   // Whether the thread has stopped PT since the last call.
   bool take_stopped();
+  bool has_stopped();
 
  private:
   void run();

@@ -51,13 +51,8 @@ void RingSet::find_stopped(bool thorough) {
     if (!group->fired() && !group->advancing()) suspects.push_back(group.get());
   }
   // Not stalled: frozen by a crash, or PT stopped on account of one.
-  const bool notice_waits = std::any_of(groups_.begin(), groups_.end(), [](const auto& entry) {
-    const Group& group = *entry.second;
-    return (group.kind() == GroupKind::kNotices || group.kind() == GroupKind::kHandled) &&
-           group.main().head() != group.main().tail();
-  });
   std::erase_if(suspects, [&](Group* group) {
-    return group->check_fired() || (notice_waits && group->kind() == GroupKind::kPt);
+    return group->check_fired() || (hooks_.pt_is_held() && group->kind() == GroupKind::kPt);
   });
   if (suspects.empty()) return;
 
@@ -122,7 +117,7 @@ void RingSet::close_unwanted() {
     losses_.begin({name_of(kind),
                    {},
                    "reconfigured",
-                   "the rings were replaced; a \"reconfigure\" snapshot has their history"},
+                   "the rings were replaced; their history goes into a \"reconfigure\" snapshot"},
                   now);
   }
 }

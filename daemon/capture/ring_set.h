@@ -23,6 +23,8 @@ class RingSet {
     std::function<void()> changed;
     // Sideband from this time on may have been missed.
     std::function<void(std::uint64_t since_ns)> sideband_missed;
+    // Whether PT is stopped on purpose, for a trigger.
+    std::function<bool()> pt_is_held;
   };
 
   RingSet(PerfClock& clock, LossLog& losses, Hooks hooks)

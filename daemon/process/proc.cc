@@ -105,7 +105,6 @@ void read_process(std::int32_t pid, std::string_view status, state::Process& pro
   identity.set_pid(pid);
   parse_status(status, identity);
   read_cgroup(pid, identity);
-  read_command_line(pid, identity);
   process.set_parent_pid(last_number<std::int32_t>(status_values(status, "PPid")));
   std::int32_t living = pid;
   for (const std::int32_t tid : numbered_entries(fmt::format("/proc/{}/task", pid))) {

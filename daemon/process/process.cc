@@ -47,6 +47,15 @@ std::vector<const Region*> Process::regions() const {
   return all;
 }
 
+std::vector<const Region*> Process::unseen_regions(std::unordered_set<const Region*>& seen) const {
+  std::vector<const Region*> unseen;
+  for (const Region* region = newest_region.get(); region != nullptr && seen.insert(region).second;
+       region = region->previous.get()) {
+    unseen.push_back(region);
+  }
+  return unseen;
+}
+
 void Process::add_region(Region region) {
   region.depth = newest_region ? newest_region->depth + 1 : 1;
   region.previous = std::move(newest_region);

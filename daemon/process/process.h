@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "daemon/code/code_cache.h"
@@ -77,6 +78,8 @@ struct Process {
   bool ever(std::int32_t tid, const std::function<bool(const Subject&)>& test) const;
   // Oldest first.
   std::vector<const Region*> regions() const;
+  // Those that are not yet in `seen`, which they are added to: forks share most of theirs.
+  std::vector<const Region*> unseen_regions(std::unordered_set<const Region*>& seen) const;
   void add_region(Region region);
 };
 

@@ -7,8 +7,6 @@
 namespace itrace {
 namespace {
 
-constexpr std::size_t kMappersKept = 4;
-
 SharedText share(std::string_view text) { return std::make_shared<const std::string>(text); }
 
 void set_text(SharedText& field, std::string_view text) {
@@ -200,6 +198,14 @@ void ProcessTable::on_mmap(Bytes record) {
   const auto body = body_of<Mmap2Body>(record);
   if (body.pid <= 0) return;
   const std::uint64_t time = origin_of(record).time;
+  // At the exec of a set-user-ID program the kernel detaches the task's own events, and reports
+  // that to everybody as an exit. The mappings that follow show that it lives.
+  if (Process* last = set_.at(body.pid, time);
+      last != nullptr && last->end_ns != 0 && last->by_exec && !last->newest_region) {
+    last->end_ns = last->threads[body.pid].end_ns = 0;
+    last->running_threads = 1;
+    news_.started.push_back(body.pid);
+  }
   Process& process = running_or_new(body.pid, time);
   map_region(process,
              {time,
@@ -238,10 +244,7 @@ void ProcessTable::map_region(Process& process, Region region, FileKey key) {
     if (inode != 0) news_.unsaved.push_back({file, {}});
   }
   if (inode != 0) {
-    // The latest are the likeliest to be alive still.
-    std::vector<Unsaved::Mapper>& mappers = news_.unsaved[place].mappers;
-    if (mappers.size() == kMappersKept) mappers.erase(mappers.begin());
-    mappers.push_back({process.pid, region.time_ns, region.start, region.end});
+    news_.unsaved[place].mappers.push_back({process.pid, region.time_ns, region.start, region.end});
   }
   region.file = file;
   process.add_region(std::move(region));
@@ -369,7 +372,8 @@ void ProcessTable::prune(Process& process, const Mentions& mentions, std::uint64
     if (crowded && mentions.contains(entry.first)) ++news_.evicted;
     return crowded || !mentions.contains(entry.first);
   });
-  if (!process.newest_region || process.newest_region->depth <= 64) return;
+  // A chain that forks still share is left as it is.
+  if (process.newest_region.use_count() != 1 || process.newest_region->depth <= 64) return;
   const std::vector<const Region*> kept = visible_regions(process, since_ns);
   // A rebuilt chain is no longer shared with its forks, so it has to be worth that.
   if (kept.size() < process.newest_region->depth * 3 / 4) rebuild_regions(process, kept);

@@ -17,7 +17,7 @@ class ProcessTable {
   static constexpr std::size_t kMaxNames = 64;        // For each thread.
   static constexpr std::size_t kMaxCgroups = 65536;
 
-  // A new file, with some of those who mapped it.
+  // A new file, with those who mapped it.
   struct Unsaved {
     struct Mapper {
       std::int32_t pid;
@@ -48,6 +48,7 @@ class ProcessTable {
 
   // Whether enough has exited or been remapped to be worth a sweep.
   bool wants_sweep() const { return garbage_ >= sweep_at_; }
+  bool needs_sweep() const { return garbage_ >= kMaxExited; }
   // Forgets what ended before `settled_ns` and is not mentioned.
   void sweep(const Mentions& mentions, std::uint64_t settled_ns);
 

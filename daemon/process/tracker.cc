@@ -206,17 +206,22 @@ void Tracker::follow_up(bool from_scan) {
                           now, now, news.evicted));
   }
   if (news.wants_scan && !from_scan) rescan(clock_.now());
-  if (table_.wants_sweep()) sweep();
+  if (table_.needs_sweep() ||
+      (table_.wants_sweep() && std::chrono::steady_clock::now() >= next_sweep_))
+    sweep();
 }
 
 void Tracker::sweep() {
   constexpr std::uint64_t kNoticeDelay = 500'000'000;  // A trigger may yet ask about the newest.
+  const auto began = std::chrono::steady_clock::now();
   Mentions mentions;
   for (const Group* group : rings_.groups()) {
     if (is_source(group->kind())) add_mentions(*group, mentions);
   }
   hooks_.add_mentions(mentions);
   table_.sweep(mentions, clock_.now() - kNoticeDelay);
+  // It reads every ring, so on a large machine it must not run at each chance.
+  next_sweep_ = began + 20 * (std::chrono::steady_clock::now() - began);
   if (journal_broken_ || journal_.size() > std::max(kSmallestJournal, 3 * checkpoint_bytes_))
     write_checkpoint();
 }
@@ -258,6 +263,15 @@ std::optional<MappedFile> Tracker::choose_mapper(const ProcessTable::Unsaved& un
       owner.set_pid(mapper->pid);
       owner.set_time_ns(mapper->time_ns);
       identify(std::move(owner));
+    }
+    if (!exclude_.empty() && process->end_ns == 0) {
+      // The record that gives the cgroup at an exec comes only after the program's mappings.
+      state::Identity place;
+      place.set_pid(mapper->pid);
+      place.set_time_ns(mapper->time_ns);
+      read_cgroup(mapper->pid, place);
+      if (place.has_cgroup() && (!process->cgroup || *process->cgroup != place.cgroup()))
+        identify(std::move(place));
     }
     if (is_excluded(*process, process->pid)) continue;
     chosen = process;
@@ -343,17 +357,24 @@ void Tracker::refresh(const std::vector<std::int32_t>& pids, Task done) {
 
 void Tracker::inspect(const std::vector<std::int32_t>& pids) {
   refresh(pids, [] {});
+  fetch_command_lines(pids);
+}
+
+void Tracker::fetch_command_lines(const std::vector<std::int32_t>& pids) {
+  std::vector<state::Identity> identities;
   for (const std::int32_t pid : pids) {
     const Process* process = table_.processes().running(pid);
-    if (process == nullptr || !process->by_exec || process->command_line) continue;
-    (void)slow_.try_post([this, send = sender(), pid, start = process->start_ns] {
-      state::Identity identity;
-      identity.set_pid(pid);
-      identity.set_time_ns(start);
-      read_command_line(pid, identity);
-      if (identity.has_command_line()) send([this, identity] { identify(identity); });
-    });
+    if (process == nullptr || !process->newest_region || process->command_line) continue;
+    identities.emplace_back().set_pid(pid);
+    identities.back().set_time_ns(process->start_ns);
   }
+  if (identities.empty()) return;
+  (void)command_lines_.try_post([this, send = sender(), identities]() mutable {
+    for (state::Identity& identity : identities) {
+      read_command_line(identity.pid(), identity);
+      if (identity.has_command_line()) send([this, identity] { identify(identity); });
+    }
+  });
 }
 
 void Tracker::inspect_survivors() {
@@ -407,6 +428,10 @@ void Tracker::on_scanned(const state::Change& change) {
   if (!awaiting_first_scan_) drain();
   commit(change);
   follow_up(true);
+  std::vector<std::int32_t> pids;
+  for (const state::Process& process : change.scan().processes())
+    pids.push_back(process.identity().pid());
+  fetch_command_lines(pids);
   if (!change.scan().last()) return;
   scanning_ = false;
   // Scans take a twentieth of the time at most, however often records are lost.

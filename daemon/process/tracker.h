@@ -72,6 +72,7 @@ class Tracker {
   void save(const std::vector<ProcessTable::Unsaved>& files, bool backlog);
   std::optional<MappedFile> choose_mapper(const ProcessTable::Unsaved& unsaved, bool backlog);
   void on_saved(CodeFile& file, CodeHandle code);
+  void fetch_command_lines(const std::vector<std::int32_t>& pids);
   void inspect_survivors();
   void sweep();
   void start_scan();
@@ -92,6 +93,7 @@ class Tracker {
 
   std::uint64_t checkpoint_bytes_ = 0;
   bool journal_broken_ = false;
+  std::chrono::steady_clock::time_point next_sweep_;
   std::map<std::uint64_t, std::uint64_t> tails_;  // By event id.
   std::map<int, std::uint64_t> last_record_ns_;   // By CPU.
   std::set<std::uint64_t> busy_;                  // Sideband events that had records of late.
@@ -119,7 +121,9 @@ class Tracker {
   };
   std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   Worker quick_{"itraced-proc", 256};
-  Worker slow_{"itraced-scan", 256};
+  Worker slow_{"itraced-scan", 1};
+  // On its own, since a process can keep its arguments on a mount that never answers.
+  Worker command_lines_{"itraced-argv", 256};
 };
 
 }  // namespace itrace

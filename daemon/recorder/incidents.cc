@@ -106,8 +106,8 @@ void Recorder::on_report(const itrace_wire_message& message, const ucred& sender
 bool Recorder::name_crashed_process(const itrace_wire_message& message, const ucred& sender,
                                     Incident& incident) {
   state::Identity own;
-  if (message.pid > 0 && sender.uid == 0 &&
-      (!read_status(sender.pid, own) || own.namespace_pid() == sender.pid)) {
+  if (message.pid > 0 && sender.uid == 0 && read_status(sender.pid, own) &&
+      own.namespace_pid() == sender.pid) {
     incident.pid = message.pid;
     incident.tid = message.tid > 0 ? message.tid : message.pid;
     return true;
@@ -147,22 +147,45 @@ void Recorder::service_soon() {
 // before anything touches it.
 void Recorder::service(bool force_copy) {
   service_timer_.cancel();
-  const bool stopped = poller_.take_stopped();
-  const std::uint64_t woken = stopped ? clock_.now() : 0;
+  if (poller_.take_stopped() && pt_held_since_ == 0) pt_held_since_ = clock_.now();
   dispatch_notices();
   dispatcher_->service_probes(rings_.paused());
   pipeline_->copy(force_copy);
   rearm();
-  const std::vector<Group*> traces =
-      stopped ? rings_.groups(GroupKind::kPt) : std::vector<Group*>{};
-  if (traces.empty()) return;
-  std::uint64_t since = woken;
+  hold_or_resume_pt();
+}
+
+// While a trigger waits for memory, running on would overwrite what it wants.
+void Recorder::hold_or_resume_pt() {
+  const std::vector<Group*> traces = rings_.groups(GroupKind::kPt);
+  if (pipeline_->trigger_waits()) {
+    if (pt_held_since_ == 0) pt_held_since_ = clock_.now();
+    for (const Group* group : traces) group->main().disable();
+    return;
+  }
+  const std::uint64_t held = std::exchange(pt_held_since_, 0);
+  if (held == 0 || traces.empty()) return;
+  std::uint64_t since = held;
   for (Group* group : traces) {
     const std::uint64_t stop = group->drain_trace_stops().origin.time;
-    if (!group->fired() && stop + kFloodWindowNs > woken) since = std::min(since, stop);
+    if (stop + kFloodWindowNs > held) since = std::min(since, stop);
   }
   losses_.add(make_loss({"pt", {}, "snapshot", "stopped for a trigger"}, since, clock_.now()));
   for (const Group* group : traces) rings_.resume(*group);
+}
+
+// Beside the rings, the table has to keep whoever a snapshot or an unread notice is about.
+void Recorder::add_mentions(Mentions& mentions) const {
+  pipeline_->add_mentions(mentions);
+  for (const GroupKind kind : {GroupKind::kNotices, GroupKind::kHandled}) {
+    for (const Group* group : rings_.groups(kind)) {
+      for (const Incident& incident :
+           read_notices(group->events(), abilities_.tracepoints).incidents) {
+        note_mention(mentions, incident.pid != 0 ? incident.pid : incident.tid, incident.tid,
+                     incident.time_ns);
+      }
+    }
+  }
 }
 
 void Recorder::dispatch_notices() {

@@ -57,7 +57,8 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       rings_(clock_, losses_,
              {.before_close = [this](const std::vector<Group*>& resized) { before_close(resized); },
               .changed = [this] { groups_changed(); },
-              .sideband_missed = [this](std::uint64_t since_ns) { tracker_->rescan(since_ns); }}),
+              .sideband_missed = [this](std::uint64_t since_ns) { tracker_->rescan(since_ns); },
+              .pt_is_held = [this] { return pt_held_since_ != 0 || poller_.has_stopped(); }}),
       keeper_(loop, options.runtime_dir, options.supervised, [this] { return keepsakes(); }),
       tick_timer_(loop),
       hotplug_timer_(loop),
@@ -111,13 +112,10 @@ state::Recorder Recorder::inherit(std::vector<std::shared_ptr<Capture>>& capture
 }
 
 void Recorder::build_parts() {
-  tracker_.emplace(loop_, clock_, rings_, losses_, code_, state_file_->journal(),
-                   Tracker::Hooks{.add_mentions =
-                                      [this](Mentions& mentions) {
-                                        for (const Capture* capture : pipeline_->captures())
-                                          capture->add_mentions(mentions);
-                                      },
-                                  .learned = [this] { pipeline_->advance(); }});
+  tracker_.emplace(
+      loop_, clock_, rings_, losses_, code_, state_file_->journal(),
+      Tracker::Hooks{.add_mentions = [this](Mentions& mentions) { add_mentions(mentions); },
+                     .learned = [this] { pipeline_->advance(); }});
   pipeline_.emplace(
       loop_, clock_, rings_, losses_, *tracker_, store_, code_, abilities_,
       Pipeline::Hooks{
@@ -164,6 +162,7 @@ Result<> Recorder::begin(const Config& config) {
   // a half-done snapshot left behind undone.
   rings_.keep_paused(saved.paused());
   started_ = true;
+  persist();  // Frees what the keeper holds and the state does not list, and counts the adoption.
   service(true);
   rings_.set_paused(saved.paused());
   if (saved.paused()) pause_until(saved.paused_until());

@@ -83,6 +83,8 @@ class Recorder final : public RecorderControl {
   void report(Incident incident);
   void service_soon();
   void service(bool force_copy = false);
+  void hold_or_resume_pt();
+  void add_mentions(Mentions& mentions) const;
   void dispatch_notices();
   void rearm();
 
@@ -133,6 +135,7 @@ class Recorder final : public RecorderControl {
   Timer finish_timer_;
   Task when_idle_;
   std::weak_ptr<void> loan_;
+  std::uint64_t pt_held_since_ = 0;  // Zero unless PT is stopped for a trigger.
   std::uint64_t flood_began_ns_ = 0;
   int flood_wakeups_ = 0;
 

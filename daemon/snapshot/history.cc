@@ -312,7 +312,11 @@ class HistoryBuilder {
       };
       const bool scheduled = coverage != nullptr && time >= coverage->start_ns() &&
                              (!selector_.narrows() || is_kept(next.from) || is_kept(next.to));
-      if (!scheduled && (time < traced.first || time > traced.second)) continue;
+      // So does the one before it, which says who runs when it begins.
+      const std::uint64_t until = &next != &switches.back() ? (&next + 1)->time_ns : UINT64_MAX;
+      const bool explains_trace =
+          traced.first <= traced.second && until >= traced.first && time <= traced.second;
+      if (!scheduled && !explains_trace) continue;
       keep({time, next.record}, scheduled ? coverage : nullptr);
       const Origin origin = origin_of(next.record);
       note_activity({origin.pid, origin.tid}, time, time, false);

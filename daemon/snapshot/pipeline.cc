@@ -120,12 +120,18 @@ void Pipeline::trigger(state::Job job, std::shared_ptr<void> until_copied) {
 }
 
 bool Pipeline::has_room_for_trigger(const std::string& service) const {
-  const auto own = std::count_if(jobs_.begin(), jobs_.end(), [&](const JobPtr& job) { return job->header().service() == service; });
+  const auto own = std::count_if(jobs_.begin(), jobs_.end(), [&](const JobPtr& job) {
+    return job->header().service() == service;
+  });
   return count(true) < kMaxTriggered && own < kMaxTriggeredPerService;
 }
 
 void Pipeline::rescue(const std::vector<Group*>& groups) {
-  if (groups.empty() || !has_room_for_trigger("reconfigure")) return;
+  if (groups.empty()) return;
+  if (!has_room_for_trigger("reconfigure")) {
+    return log::warn(
+        "too many snapshots are waiting to be written, so the replaced rings are not saved");
+  }
   state::Job job = new_job("reconfigure", clock_.now());
   job.mutable_header()->mutable_trigger()->set_reason(
       "the history of rings that a new configuration replaced");
@@ -146,6 +152,20 @@ bool Pipeline::awaits_copy(int cpu) const {
     const v1::Trigger& trigger = job->header().trigger();
     return job->stage == Stage::kQueued && trigger.has_cpu() && trigger.cpu() == cpu;
   });
+}
+
+bool Pipeline::trigger_waits() const {
+  return std::any_of(jobs_.begin(), jobs_.end(), [](const JobPtr& job) {
+    return job->triggered() && job->stage == Stage::kQueued;
+  });
+}
+
+void Pipeline::add_mentions(Mentions& mentions) const {
+  for (const Capture* capture : captures()) capture->add_mentions(mentions);
+  for (const JobPtr& job : jobs_) {
+    const v1::Trigger& trigger = job->header().trigger();
+    note_mention(mentions, trigger.pid(), trigger.tid(), trigger.time_ns());
+  }
 }
 
 // Which of the waiting jobs may have their copy now.
@@ -201,6 +221,10 @@ void Pipeline::copy_for(const std::vector<JobPtr>& jobs, const std::vector<Group
   Capture::Order order{groups, {}, abilities_.pt ? &*abilities_.pt : nullptr, [this](Group& group) {
                          rings_.resume(group);
                        }};
+  // Adopted PT rings cannot be described if the PMU has become unusable since.
+  std::erase_if(order.groups, [&](const Group* group) {
+    return order.pmu == nullptr && group->kind() == GroupKind::kPt;
+  });
   for (const JobPtr& job : jobs) {
     if (job->triggered()) order.job_ids.push_back(job->header().id());
   }
@@ -278,13 +302,14 @@ void Pipeline::gather_code(const JobPtr& job) {
   std::set<std::int32_t> pids;
   for (const auto& [tid, mention] : std::exchange(job->mentions, {})) pids.insert(mention.pid);
 
-  Selector selector{job->header(), exclude_, input.processes};
+  Selector selector{job->header(), exclude_, input.processes, {}};
   std::set<const CodeFile*> unsaved;
+  std::unordered_set<const Region*> seen;
   for (const auto& [pid, programs] : input.processes.by_pid) {
     for (const Process& process : programs) {
       if (!pids.contains(pid) || !selector.keeps(process)) continue;
       bool compiles = false;
-      for (const Region* region : process.regions()) {
+      for (const Region* region : process.unseen_regions(seen)) {
         const CodeFile& file = *region->file;
         if (file.inode != 0 && !file.code && unsaved.insert(&file).second) code_.hurry(file.inode);
         compiles |= file.inode == 0 ? file.path != "[vdso]" && file.path != "[uprobes]"
@@ -327,10 +352,10 @@ void Pipeline::write(const JobPtr& job) {
   input.trace = job->trace;
   input.rest = job->rest;
   input.losses = losses_.all();
+  std::unordered_set<const Region*> seen;
   for (const auto& [pid, programs] : input.processes.by_pid) {
     for (const Process& process : programs) {
-      for (const Region* region = process.newest_region.get(); region != nullptr;
-           region = region->previous.get()) {
+      for (const Region* region : process.unseen_regions(seen)) {
         input.code.try_emplace(region->file.get(), region->file->code);
       }
     }

@@ -14,8 +14,8 @@ class Pipeline {
  public:
   static constexpr std::size_t kMaxRequested = 256;  // Jobs that a client waits for.
   static constexpr std::size_t kMaxTriggered = 64;
- // So that a crash loop which outruns the disk leaves room and memory for everybody else.
- static constexpr std::ptrdiff_t kMaxTriggeredPerService = 6;
+  // So that a crash loop which outruns the disk leaves room and memory for everybody else.
+  static constexpr std::ptrdiff_t kMaxTriggeredPerService = 6;
 
   using Done = std::function<void(Result<v1::Snapshot>)>;
 
@@ -55,6 +55,10 @@ class Pipeline {
   void copy(bool force = false);
   // Whether a frozen history on this CPU has yet to be copied.
   bool awaits_copy(int cpu) const;
+  // Whether a trigger waits for memory to copy the rings into.
+  bool trigger_waits() const;
+  // The threads that the jobs will need from the process table.
+  void add_mentions(Mentions& mentions) const;
   // Passes on the jobs whose code has been saved.
   void advance();
   // Stops waiting, for --after and for code: the daemon is about to exit.

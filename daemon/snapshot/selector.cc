@@ -7,7 +7,8 @@
 
 namespace itrace {
 
-Selector::Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet& processes)
+Selector::Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet& processes,
+                   const std::vector<v1::Loss>& losses)
     : processes_(processes),
       exclude_(std::move(exclude)),
       trigger_pid_(header.trigger().pid()),
@@ -17,6 +18,10 @@ Selector::Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet
   match_ = Matcher::parse({selection.match().begin(), selection.match().end()}).value_or(Matcher{});
   if (selection.scope() == "process") scope_ = Scope::kProcess;
   if (selection.scope() == "cgroup") scope_ = Scope::kCgroup;
+  for (const v1::Loss& loss : losses) {
+    if (!exclude_.empty() && loss.source() == "sideband" && loss.reason() != "table_full")
+      blind_spans_.emplace_back(loss.start_ns(), loss.end_ns());
+  }
 }
 
 bool Selector::in_scope(const Subject& subject) const {
@@ -41,8 +46,14 @@ Selector::Verdict Selector::judge(const Process* process, std::int32_t pid, std:
   }
   const auto [entry, added] = verdicts_.try_emplace({process, tid}, Verdict::kOutside);
   if (!added) return entry->second;
-  if (process->ever(tid,
-                    [this](const Subject& subject) { return exclude_.matches_any(subject); })) {
+  // It may have become an excluded program unseen, and gone before a scan could tell.
+  const bool in_doubt =
+      std::any_of(blind_spans_.begin(), blind_spans_.end(), [&](const auto& span) {
+        return process->start_ns <= span.second && process->end_ns >= span.first;
+      });
+  if (in_doubt || process->ever(tid, [this](const Subject& subject) {
+        return exclude_.matches_any(subject);
+      })) {
     entry->second = Verdict::kExcluded;
   } else if (process->ever(tid, wanted)) {
     entry->second = Verdict::kKeep;

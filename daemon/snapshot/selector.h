@@ -8,8 +8,9 @@
 namespace itrace {
 
 namespace v1 {
+class Loss;
 class Snapshot;
-}
+}  // namespace v1
 
 class Selector {
  public:
@@ -17,7 +18,8 @@ class Selector {
   enum class Verdict { kOutside, kKeep, kExcluded };
 
   // `header` gives the match, and the trigger with its scope.
-  Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet& processes);
+  Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet& processes,
+           const std::vector<v1::Loss>& losses);
 
   bool narrows() const { return !match_.empty() || scope_ != Scope::kMachine; }
   bool keeps_everything() const { return !narrows() && exclude_.empty(); }
@@ -38,6 +40,7 @@ class Selector {
   Scope scope_ = Scope::kMachine;
   std::int32_t trigger_pid_ = 0;
   std::string trigger_cgroup_;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> blind_spans_;  // Sideband was lost then.
   std::map<std::pair<const Process*, std::int32_t>, Verdict> verdicts_;
 };
 

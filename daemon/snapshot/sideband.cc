@@ -17,8 +17,7 @@ constexpr std::uint64_t page_floor(std::uint64_t value) { return value / kPageSi
 
 class Describer {
  public:
-  Describer(const Process& process, const CodePlan& code, std::string& out)
-      : process_(process), code_(code), out_(out) {}
+  Describer(const Process& process, std::string& out) : process_(process), out_(out) {}
 
   // A FORK with this flag makes perf start the thread afresh, with no mappings. That is wanted at
   // an exec too: perf keeps the old program's, and then unwinds with the wrong load addresses.
@@ -40,10 +39,10 @@ class Describer {
         thread.end_ns);
   }
 
-  void region(const Region& region, bool needs_code) {
-    const auto named = code_.names.find(region.file.get());
-    CodeName name = named != code_.names.end() ? named->second : CodeName{};
-    if (is_saved_vdso(region)) name.build_id = code_.vdso_build_id;
+  void region(const Region& region, const CodePlan& code, bool needs_code) {
+    const auto named = code.names.find(region.file.get());
+    CodeName name = named != code.names.end() ? named->second : CodeName{};
+    if (is_saved_vdso(region)) name.build_id = code.vdso_build_id;
     if (needs_code && name.code != nullptr) data_segments(region, name);
     mapping(region, name);
   }
@@ -105,7 +104,7 @@ class Describer {
   }
 
   const Process& process_;
-  const CodePlan& code_;
+
   std::string& out_;
 };
 
@@ -122,15 +121,15 @@ void kernel_mapping(std::uint64_t start, std::uint64_t length, std::uint64_t off
 
 }  // namespace
 
-void describe_process(const Process& process, const Activity* activity, const CodePlan& code,
+void describe_process(const Process& process, const Activity* activity, const CodePlan* code,
                       std::string& out) {
-  Describer describer{process, code, out};
+  Describer describer{process, out};
   if (const auto main = process.threads.find(process.pid); main != process.threads.end()) {
     describer.thread(process.pid, main->second);
   }
   const bool needs_code = activity != nullptr && activity->needs_code;
-  if (needs_code || process.end_ns == 0) {
-    for (const Region* region : process.regions()) describer.region(*region, needs_code);
+  if (code != nullptr && (needs_code || process.end_ns == 0)) {
+    for (const Region* region : process.regions()) describer.region(*region, *code, needs_code);
   }
   if (activity == nullptr) return;
   for (const std::int32_t tid : activity->tids) {

@@ -13,8 +13,8 @@ inline constexpr std::uint64_t kSidebandId = std::uint64_t{1} << 48;
 inline constexpr std::uint64_t kTriggerId = kSidebandId + 1;
 
 // FORK, COMM, MMAP2 and EXIT records for one program. `activity` is null for a process that only
-// waited throughout.
-void describe_process(const Process& process, const Activity* activity, const CodePlan& code,
+// waited throughout. Without `code`, the mappings are left out.
+void describe_process(const Process& process, const Activity* activity, const CodePlan* code,
                       std::string& out);
 
 // MMAP records for the kernel and its modules.

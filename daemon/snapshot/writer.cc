@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/capture/losses.h"
 #include "daemon/capture/machine.h"
 #include "daemon/snapshot/perf_file.h"
 #include "daemon/snapshot/sideband.h"
@@ -11,6 +12,8 @@
 
 namespace itrace {
 namespace {
+
+constexpr std::size_t kMaxMappingBytes = 128 * kMiB;
 
 void add_event(PerfFile& file, const std::string& name, const perf_event_attr& attr,
                std::uint64_t id) {
@@ -96,13 +99,32 @@ std::string describe_processes(const SnapshotInput& input, const History& histor
   std::stable_sort(chosen.begin(), chosen.end(), [](const Process* a, const Process* b) {
     return std::pair{a->start_ns, a->pid} < std::pair{b->start_ns, b->pid};
   });
+  // Any user can make thousands of processes with thousands of mappings each, so those that matter
+  // most get theirs first. The records are put in time order later.
+  const auto rank = [&](const Process* process) {
+    const auto active = history.active.find(process);
+    return std::pair{process->pid != manifest.trigger().pid(),
+                     active == history.active.end() || !active->second.needs_code};
+  };
+  std::stable_sort(chosen.begin(), chosen.end(),
+                   [&](const Process* a, const Process* b) { return rank(a) < rank(b); });
   std::string records;
+  std::uint64_t unmapped = 0;
   for (const Process* process : chosen) {
     const auto active = history.active.find(process);
     const Activity* activity = active != history.active.end() ? &active->second : nullptr;
-    describe_process(*process, activity, plan, records);
+    const bool needs_code = !rank(process).second;
+    const bool has_room = records.size() < (needs_code ? kMaxMappingBytes : kMaxMappingBytes / 8);
+    if (needs_code && !has_room) ++unmapped;
+    describe_process(*process, activity, has_room ? &plan : nullptr, records);
     if (activity != nullptr || !manifest.selection().match().empty())
       list_process(*process, *manifest.add_processes());
+  }
+  if (unmapped != 0) {
+    const std::uint64_t now = manifest.clock().perf_ns();
+    *manifest.add_losses() = make_loss(
+        {"sideband", {}, "table_full", "there were too many mappings, so some processes have none"},
+        now, now, unmapped);
   }
   return records;
 }
@@ -124,7 +146,7 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
   v1::Snapshot manifest = input.job.header();
   describe_host(*manifest.mutable_host());
   *manifest.mutable_clock() = input.rest->index().clock();
-  Selector selector{manifest, input.exclude, input.processes};
+  Selector selector{manifest, input.exclude, input.processes, input.losses};
   History history = select_history(input, selector);
   const CodePlan plan = plan_code(input, history);
 

@@ -19,8 +19,8 @@ constexpr std::uint64_t kSecond = 1'000'000'000;
 constexpr std::uint64_t kSameFatalCrash = 120 * kSecond;
 constexpr std::uint64_t kSameHandledCrash = 10 * kSecond;
 constexpr std::size_t kMaxSeen = 256;
-// Users can make cgroups and programs at will, so a user's requests have a limit of their own.
-constexpr std::uint32_t kServicesPerUser = 4;
+// Users can make cgroups and programs at will, so each but root has a limit across services too.
+constexpr std::uint32_t kServicesPerUser = 10;
 constexpr auto kMuteFor = std::chrono::milliseconds{100};
 
 // The registers of kUserRegisters, in the order of their bits.
@@ -191,9 +191,8 @@ bool Dispatcher::admit(Rule& rule, const Incident& incident, const Subject& subj
                        bool excluded) {
   const Rate& rate = rule.config.rate;
   const std::string service = service_of(subject);
-  const std::string user = incident.kind == TriggerKind::kRequest && incident.uid.value_or(0) != 0
-                               ? fmt::format("\nuser {}", *incident.uid)
-                               : "";
+  const std::string user =
+      subject.uid.value_or(0) != 0 ? fmt::format("\nuser {}", *subject.uid) : "";
   const Rate user_rate{rate.count * kServicesPerUser, rate.period};
   std::string why;
   if (excluded) {

@@ -32,6 +32,10 @@ std::string service_of(const Subject& subject) {
     // LXC and nspawn give names that last; the others give a fresh hex id.
     place = from_hex(names.container_id) ? "container" : "container " + names.container_id;
   }
+  // Users choose the names in their own sessions and managers, so those never stand for another's.
+  const bool is_system = !place.empty() && !subject.cgroup.starts_with("/user.slice/");
+  if (!is_system && subject.uid.value_or(0) != 0)
+    place = "uid " + std::to_string(*subject.uid) + (place.empty() ? "" : " " + place);
   const std::string& program = subject.exe.empty() ? subject.comm : subject.exe;
   return valid_utf8(place.empty() ? program : place + ": " + program);
 }

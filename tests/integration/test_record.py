@@ -199,14 +199,16 @@ def test_the_daemon_does_not_feed_on_its_own_work(start_daemon):
 
     def tasks():
         pid = daemon.process.pid
-        threads = sorted(os.listdir(f"/proc/{pid}/task"))
-        return threads, [Path(f"/proc/{pid}/task/{tid}/children").read_text() for tid in threads]
+        threads = os.listdir(f"/proc/{pid}/task")
+        children = [Path(f"/proc/{pid}/task/{tid}/children").read_text() for tid in threads]
+        return {*threads, *" ".join(children).split()}
 
     daemon.snapshot()
     before = tasks()
     for _ in range(100):
-        daemon.snapshot("--last", "10ms")
-    assert tasks() == before
+        daemon.snapshot("--last", "10ms", str(daemon.process.pid))
+    after = tasks()
+    assert before <= after and len(after - before) < 5  # gRPC's pools fill as they are needed.
 
     def cpu_time():
         return sum(int(path.read_text().split()[0])

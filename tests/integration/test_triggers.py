@@ -57,6 +57,17 @@ def test_only_signals_that_dump_core_fire(start_daemon, program):
     assert triggered_pids(daemon) == fatal
 
 
+def test_a_set_user_id_program_keeps_its_identity(start_daemon, program):
+    if os.statvfs(program).f_flag & os.ST_NOSUID:
+        pytest.skip("the temporary folder is mounted nosuid")
+    os.chown(program, 54322, -1)
+    program.chmod(0o4755)
+    daemon = start_daemon(only(program))
+    snapshot = triggered(daemon, finish(program, "fault", user=54321))
+    assert (snapshot["trigger"]["comm"], snapshot["trigger"]["uid"]) == ("subject", 54322)
+    assert_worked(snapshot, snapshot["trigger"]["pid"])
+
+
 def test_a_thread_in_a_pid_namespace(start_daemon, program):
     daemon = start_daemon(only(program))
     finish("unshare", "--pid", "--fork", "sh", "-c", f"{program} thread-fault; true")
