@@ -22,6 +22,7 @@ constexpr std::size_t kHeadingRows = 2;
 constexpr std::size_t kFewestRows = 24;
 constexpr std::size_t kFewestHistoryRows = 5;
 constexpr std::size_t kCallRowsInOverview = 14;
+constexpr std::size_t kWideScreen = 120;
 constexpr std::size_t kNotes = 2;
 constexpr std::size_t kSummaryThreads = 15;
 
@@ -169,9 +170,31 @@ void write_trigger(const Report& report, const Layout& layout, std::size_t width
   page.append(rest);
 }
 
+void abridge(Report::Activity& activity) {
+  auto& frames = *activity.mutable_stack()->mutable_frames();
+  frames.erase(std::remove_if(frames.begin(), frames.end(),
+                              [](const Report::Frame& frame) { return frame.inlined(); }),
+               frames.end());
+  for (Report::Frame& frame : frames) frame.clear_line();
+}
+
+// On a narrow screen, source lines and inlined frames would push out the names that say more.
+Report abridged(Report report) {
+  for (auto* list : {report.mutable_timeline(), report.mutable_other_threads(),
+                     report.mutable_hottest(), report.mutable_longest_waits()}) {
+    for (Report::Activity& activity : *list) {
+      abridge(activity);
+      if (activity.has_meanwhile()) abridge(*activity.mutable_meanwhile());
+    }
+  }
+  if (report.has_thread()) report.mutable_last_instruction()->clear_line();
+  return report;
+}
+
 }  // namespace
 
-Page report_page(const Report& report, const Screen& screen, bool full) {
+Page report_page(const Report& whole, const Screen& screen, bool full) {
+  const Report report = !full && screen.columns < kWideScreen ? abridged(whole) : whole;
   const std::size_t width = full ? kUnlimited : screen.columns;
   const Layout layout{full ? kUnlimited : std::min<std::size_t>(screen.columns / 2, 70), full};
   Page page{width};

@@ -7,7 +7,7 @@
 namespace itrace::ctl::show {
 
 // Unless `full` is set, a crash is made to fit on the screen.
-Page report_page(const v1::Report& report, const Screen& screen, bool full);
+Page report_page(const v1::Report& whole, const Screen& screen, bool full);
 Page summary_page(const v1::Summary& summary, const Screen& screen, bool full);
 
 }  // namespace itrace::ctl::show
