@@ -11,7 +11,7 @@ from harness import compile_program, perf_script, wait_for
 Sample = namedtuple("Sample", "comm pid event stack")
 
 # Enough history for a test on a machine where other work fills the rings too.
-ROOMY = '[sampling]\nbuffer_per_cpu = "32M"\n'
+ROOMY = '[trigger.crash]\nmatch = ["exe=*/itrace-*"]\n[sampling]\nbuffer_per_cpu = "32M"\n'
 
 
 def build(folder, name="subject", work="work", flags=()):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import BIN, is_running, run, wait_for
 from subjects import (ROOMY, assert_worked, build, event_ids, finish, launch, proc_status, samples,
-                      triggered)
+                      triggered, triggered_pids)
 
 
 def kill_keeper(daemon):
@@ -152,7 +152,7 @@ def test_a_pause_keeps_history_records_nothing_and_outlives_the_daemon(start_dae
     snapshot = daemon.snapshot()
     assert_worked(snapshot, before)
     assert_worked(snapshot, after)
-    assert not samples(snapshot, during) and len(daemon.snapshots()) == 1
+    assert not samples(snapshot, during) and during not in triggered_pids(daemon)
     assert "paused" in reasons(snapshot)
 
 

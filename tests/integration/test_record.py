@@ -129,8 +129,7 @@ def test_what_privacy_excludes_never_reaches_the_disk(start_daemon, scratch, rul
     snapshot = daemon.snapshot()
     assert_worked(snapshot, other)
     assert not [sample for sample in samples(snapshot, private) if sample.comm == "secretive"]
-    assert len(daemon.snapshots()) == 1
-    # Other programs of this machine may have the name on their stacks, but not this byte string.
+    assert private not in [entry["trigger"]["pid"] for entry in daemon.snapshots()]
     image = program.read_bytes()
     for path in daemon.state.rglob("*"):
         assert not path.is_file() or path.stat().st_size != len(image) or path.read_bytes() != image

@@ -128,7 +128,8 @@ def test_the_scope_is_the_process_or_its_cgroup(start_daemon, program, scratch):
         def inside(how):
             return finish("sh", "-c", f"echo $$ > {cgroup}/cgroup.procs; exec {program} {how}")
 
-        neighbour, outsider = inside("exit"), finish(program, "exit")
+        neighbour = inside("exit")
+        finish(program, "exit")
         crasher = inside("fault")
         snapshot = triggered(daemon, crasher)
         daemon.reload(only(program, 'scope = "process"'))
@@ -138,7 +139,7 @@ def test_the_scope_is_the_process_or_its_cgroup(start_daemon, program, scratch):
         cgroup.rmdir()
     assert snapshot["trigger"]["container_id"] == container
     assert container not in snapshot["service"]
-    assert {sample.pid for sample in samples(snapshot)} == {neighbour, crasher} - {outsider}
+    assert {sample.pid for sample in samples(snapshot)} == {neighbour, crasher}
     assert {sample.pid for sample in samples(narrow)} == {second}
 
 
