@@ -93,7 +93,7 @@ def rest(folder: Path) -> None:
 
 def storm(folder: Path) -> None:
     """Daemon and keeper in a storm of fork and exec on every CPU"""
-    program, count = compile_program("storm.c", folder), 8000
+    program, count = compile_program("storm.c", folder), 5000
     script = f"{program} {count} & " * len(CPUS) + "wait"
     shares, rates, memory = [], [], []
     with Daemon(folder) as daemon:
@@ -115,7 +115,7 @@ def storm(folder: Path) -> None:
 
 def snapshot(folder: Path) -> None:
     """Request to durable snapshot, with full sampling rings of 4 MiB"""
-    sizes = []
+    sizes: list[float] = []
 
     def dump() -> float:
         took, size = perf.dump()
@@ -148,7 +148,10 @@ printf '%s\n' pt.enabled=true dbus.enabled=false 'memory_limit="50%"' 'store.kee
 ./itraced --config config.toml --runtime-dir run --state-dir state 2>log & daemon=$!
 trap 'kill $daemon; wait; rm -rf "$PWD"' EXIT
 counter() {{ ./itracectl --json status | sed -n "s/.*\"$1\": *\"\([0-9]*\).*/\1/p"; }}
-until ./itracectl status >/dev/null 2>&1; do kill -0 $daemon || {{ cat log >&2; exit 1; }}; sleep 1; done
+until ./itracectl status >/dev/null 2>&1; do
+  kill -0 $daemon || {{ cat log >&2; exit 1; }}
+  sleep 1
+done
 for try in $(seq 30); do
   fillers=
   for cpu in $(seq 0 $(($(nproc) - 1))); do
