@@ -73,42 +73,103 @@ std::vector<RawSymbol> parse_kallsyms(std::string_view text) {
   return symbols;
 }
 
-class TextSymbols final : public SymbolFile {
+// The content of a file; empty if it cannot be read.
+class Text {
  public:
-  using Parser = std::vector<RawSymbol> (*)(std::string_view);
+  std::string_view read(const std::string& file) {
+    const auto fd = open_regular_file(file);
+    if (!fd) return {};
+    // A file in /proc has no size, and must be read.
+    if (auto mapping = Mapping::of_file(fd->get())) mapping_ = std::move(*mapping);
+    if (!mapping_) copy_ = read_all(fd->get(), kLargestFile).value_or("");
+    return (mapping_ ? text_of(mapping_.bytes()) : copy_).substr(0, kLargestFile);
+  }
 
-  TextSymbols(std::string file, Parser parse) : file_(std::move(file)), parse_(parse) {}
+ private:
+  Mapping mapping_;
+  std::string copy_;
+};
+
+class JitSymbols final : public SymbolFile {
+ public:
+  explicit JitSymbols(std::string file) : file_(std::move(file)) {}
 
   const Function* find(std::uint64_t position) const override {
-    std::call_once(loaded_, [this] {
-      const auto fd = open_regular_file(file_);
-      if (!fd) return;
-      // A file in /proc has no size, and must be read.
-      if (auto mapping = Mapping::of_file(fd->get())) mapping_ = std::move(*mapping);
-      if (!mapping_) text_ = read_all(fd->get(), kLargestFile).value_or("");
-      const std::string_view text = mapping_ ? text_of(mapping_.bytes()) : text_;
-      functions_ = FunctionTable{parse_(text.substr(0, kLargestFile))};
-    });
+    std::call_once(loaded_,
+                   [this] { functions_ = FunctionTable{parse_jit_map(text_.read(file_))}; });
     return functions_.find(position);
   }
 
  private:
   const std::string file_;
-  const Parser parse_;
   mutable std::once_flag loaded_;
-  mutable Mapping mapping_;
-  mutable std::string text_;
+  mutable Text text_;
   mutable FunctionTable functions_;
+};
+
+// Parsing all of kallsyms takes longer than unwinding a snapshot. The kernel's own lines come first
+// and in order, so they are parsed in pieces as addresses fall into them. The modules' lines are in
+// no order, and make one piece.
+class KernelSymbols final : public SymbolFile {
+ public:
+  explicit KernelSymbols(std::string file) : file_(std::move(file)) {}
+
+  const Function* find(std::uint64_t position) const override {
+    std::call_once(loaded_, [this] { divide(text_.read(file_)); });
+    const auto after = std::upper_bound(starts_.begin(), starts_.end(), position);
+    // The function may have begun in an earlier piece.
+    for (auto count = static_cast<std::size_t>(after - starts_.begin()); count > 0; --count) {
+      if (const Function* function = pieces_[count - 1].find(position)) return function;
+      if (position - starts_[count - 1] >= kLongestKernelFunction) break;
+    }
+    return rest_.find(position);
+  }
+
+ private:
+  struct Piece {
+    const Function* find(std::uint64_t position) const {
+      std::call_once(parsed, [this] { functions = FunctionTable{parse_kallsyms(text)}; });
+      return functions.find(position);
+    }
+
+    std::string_view text;
+    mutable std::once_flag parsed;
+    mutable FunctionTable functions;
+  };
+
+  void divide(std::string_view text) const {
+    constexpr std::size_t kPieceBytes = 8 * kKiB;
+    const std::size_t tab = text.find('\t');
+    const std::size_t own = tab == std::string_view::npos ? text.size() : text.rfind('\n', tab) + 1;
+    rest_.text = text.substr(own);
+    for (std::string_view left = text.substr(0, own); !left.empty();) {
+      std::string_view piece =
+          left.substr(0, std::min(left.find('\n', kPieceBytes), left.size()) + 1);
+      left.remove_prefix(piece.size());
+      pieces_.emplace_back().text = piece;
+      starts_.push_back(take_hex(piece).value_or(0));
+    }
+    if (std::is_sorted(starts_.begin(), starts_.end())) return;
+    starts_.clear();
+    rest_.text = text;
+  }
+
+  const std::string file_;
+  mutable std::once_flag loaded_;
+  mutable Text text_;
+  mutable std::vector<std::uint64_t> starts_;  // The address in each piece's first line.
+  mutable std::deque<Piece> pieces_;
+  mutable Piece rest_;
 };
 
 }  // namespace
 
 std::unique_ptr<SymbolFile> SymbolFile::jit_map(std::string file) {
-  return std::make_unique<TextSymbols>(std::move(file), &parse_jit_map);
+  return std::make_unique<JitSymbols>(std::move(file));
 }
 
 std::unique_ptr<SymbolFile> SymbolFile::kallsyms(std::string file) {
-  return std::make_unique<TextSymbols>(std::move(file), &parse_kallsyms);
+  return std::make_unique<KernelSymbols>(std::move(file));
 }
 
 }  // namespace itrace::decode

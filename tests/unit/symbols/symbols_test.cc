@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -116,6 +117,21 @@ TEST(Kallsyms, AFunctionEndsWhereTheNextBegins) {
   EXPECT_EQ(name_at(*file, 0xffffffff810000ff), "schedule");
   EXPECT_EQ(name_at(*file, 0xffffffff81000120), "idle");
   EXPECT_EQ(name_at(*file, 0xffffffff90000000), "none");
+  EXPECT_EQ(name_at(*file, 0xffffffffc0000008), "probe");
+}
+
+TEST(KernelSymbols, ALongListIsReadInPiecesWithoutSeams) {
+  constexpr std::uint64_t kText = 0xffffffff81000000;
+  std::string lines;
+  for (std::uint64_t i = 0; i < 2000; ++i) {
+    lines += fmt::format("{0:x} t alias{1}\n{0:x} T code{1}\n{2:x} d data\n", kText + 64 * i, i,
+                         kText + 64 * i + 8);
+  }
+  const TextFile text{lines + "ffffffffc0000000 t probe\t[e1000]\n"};
+  const auto file = SymbolFile::kallsyms(text.path());
+  for (std::uint64_t at = 0; at < std::uint64_t{64} * 2000; at += 16) {
+    ASSERT_EQ(name_at(*file, kText + at), fmt::format("code{}", at / 64));
+  }
   EXPECT_EQ(name_at(*file, 0xffffffffc0000008), "probe");
 }
 
