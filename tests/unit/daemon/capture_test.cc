@@ -94,6 +94,32 @@ TEST(Ring, ABackwardCopyHasTheNewestWholeRecordsAndNoStaleBytes) {
   });
 }
 
+TEST(Ring, SamplesSurviveTheWordThatAnExitingTaskWritesTooMany) {
+  check([] {
+    BackwardRing ring{std::string(16 * kPageSize, '\0')};
+    const std::size_t count = any(1, 20);
+    for (std::size_t time = 0; time < count; ++time) {
+      if (time == 0 || any(0, 3) != 0) {
+        ring.write(sample(time, 8 * any(1, 300), 8));
+        continue;
+      }
+      std::string record = sample(time, 0, 0);
+      const auto reserved = static_cast<std::uint16_t>(record.size() - 8);
+      std::memcpy(&record[offsetof(perf_event_header, size)], &reserved, sizeof reserved);
+      ring.head += 8;
+      ring.write(record);
+    }
+    std::vector<std::uint8_t> out(ring.bytes.size());
+    const BackwardCopy copy = copy_backward(bytes_of(ring.bytes), ring.head, stack_attr(),
+                                            PERF_RECORD_SAMPLE, out, [&] { return ring.head; });
+    std::size_t next = 0;
+    for_each_record(copy.records,
+                    [&](Bytes record) { RC_ASSERT(origin_of(record).time == next++); });
+    RC_ASSERT(next == count);
+    RC_ASSERT(!copy.wrapped);
+  });
+}
+
 TEST(Ring, AForwardReadGivesTheBytesBetweenTailAndHead) {
   check([] {
     std::string ring(std::size_t{8} << any(0, 8), '\0');
