@@ -46,17 +46,16 @@ def test_rings_of_every_size_are_adopted_and_saved_before_they_are_resized(guest
         guest.run(f"{itraced.configuring(sized(size))}; kill -HUP $(pidof itraced)")
         itraced.await_status(lambda status: ring_sizes(status) == {size}, f"rings of {size} bytes")
         itraced.kill()
-        guest.run(f"{itraced.configuring(sized(fixed))}; rm -rf /var/lib/itraced/snapshots/*")
+        guest.run(itraced.configuring(sized(fixed)))
         marker = fib(7, "taskset 2")
-        assert itraced.revive()["adopted"]
-        itraced.await_status(lambda status: ring_sizes(status) == {fixed}, "the resize")
+        status = itraced.revive()
+        assert status["adopted"] and ring_sizes(status) == {fixed}
 
         if size == fixed:
-            assert itraced.snapshots() == []
+            assert itraced.snapshots(f"pid={marker}") == []
             snapshot = itraced.snapshot()
         else:
-            guest.wait_until("itracectl info latest")
-            snapshot = itraced.fetch(itraced.snapshots()[0])
+            snapshot = itraced.await_listed(f"pid={marker}")
             assert snapshot.trigger["kind"] == "reconfigure"
         assert snapshot.errors == [], size
         assert snapshot.calls(marker)["fib"] == fib_calls(7), size

@@ -148,8 +148,7 @@ def test_after_copies_pt_at_once(guest, itraced, fib):
     guest.run("itracectl snapshot --after 6s >/dev/null 2>&1 &")
     itraced.await_status(lambda status: int(status["counters"].get("ring_copies", 0)) > 0, "a copy")
     after = fib(17)
-    guest.wait_until("itracectl info latest")
-    snapshot = itraced.fetch(itraced.snapshots()[0])
+    snapshot = itraced.await_listed()
     assert snapshot.calls(before)["fib"] == fib_calls(10)
     assert snapshot.calls(after)["fib"] == 0
     assert snapshot.stacks(after)

@@ -87,13 +87,12 @@ def test_a_crash_stays_frozen_while_the_daemon_is_down(guest, itraced, crash, co
     assert_ends_at_the_fault(itraced.await_triggered(again.pid), again)
 
 
-def test_a_crash_in_a_container_names_both_pids(guest, itraced, crash):
+def test_a_crash_in_a_container_names_both_pids(itraced, crash):
     itraced.start()
     container = "0123456789abcdef" * 4
     inner = crash(prefix=f"systemd-run -q --scope -u docker-{container} "
                          "unshare --pid --fork --mount-proc sh -c '\"$0\"; true'")
-    guest.wait_until("itracectl info latest")
-    snapshot = itraced.fetch(itraced.snapshots()[0])
+    snapshot = itraced.await_listed()
     trigger = snapshot.trigger
     assert trigger["namespace_pid"] == inner.pid != trigger["pid"]
     assert trigger["container_id"] == container
@@ -183,8 +182,7 @@ OnFailure=itrace-snapshot@%n.service
 ExecStart=/bin/sh -c '/opt/workloads/fib 17 >/run/fails.out; exit 1'
 """)
     guest.run("systemctl start fails")
-    guest.wait_until("itracectl info latest")
-    snapshot = itraced.fetch(itraced.snapshots()[0])
+    snapshot = itraced.await_listed()
     assert "fails.service" in snapshot.trigger["reason"]
     pid = int(guest.run("cat /run/fails.out").stdout.split()[0])
     assert snapshot.calls(pid)["fib"] == fib_calls(17)

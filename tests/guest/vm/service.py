@@ -116,6 +116,10 @@ class Service:
         """Takes a snapshot and copies it to the host."""
         return self.fetch(self.json(f"snapshot {arguments}"))
 
+    def await_listed(self, match: str = "") -> Snapshot:
+        """The oldest snapshot that `itracectl list MATCH` shows, once there is one."""
+        return self.fetch(wait_for(lambda: self.snapshots(match), f"a snapshot {match}")[0])
+
     def await_triggered(self, pid: int) -> Snapshot:
         """The snapshot that a process has caused, or is about to."""
         def caused() -> list[Json]:
