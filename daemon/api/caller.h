@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,6 +18,8 @@ struct Caller {
   std::string name;      // For the log and the manifest: "uid 1000 (pid 42)".
   std::set<Role> roles;
   std::string remedy;  // How this caller could get a role that it lacks.
+  // Expires when the caller stops waiting, where the adapter can tell.
+  std::optional<std::weak_ptr<void>> presence;
 };
 
 struct UnixCredentials {

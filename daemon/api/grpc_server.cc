@@ -255,13 +255,14 @@ class GrpcServerImpl final : public GrpcServer {
     calls_[key] = call;
     const GrpcCall handle{*this, mailbox_, key};
     call->peer = peer_of(call->context);
-    const auto caller = hooks_.identify(call->peer);
+    auto caller = hooks_.identify(call->peer);
     if (!caller) return handle.finish(fail(caller.error()));
     call->roles = caller->roles;
     if (!caller->roles.empty()) {  // The others are refused at once, and must not use up slots.
       auto slot = quota_.take(caller->identity);
       if (!slot) return handle.finish(fail(slot.error()));
       call->slot = std::move(*slot);
+      caller->presence = call->slot;
     }
     hooks_.serve(call->context.method(), *caller, handle);
   }

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -19,6 +20,11 @@ constexpr int kAcceptsPerTurn = 8;  // Then the recorder has the loop again.
 ino_t inode_of(int fd) {
   struct stat status {};
   return ::fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+bool has_hung_up(int socket) {
+  pollfd watched{.fd = socket, .events = POLLRDHUP, .revents = 0};
+  return ::poll(&watched, 1, 0) > 0;
 }
 
 void set_option(int socket, int level, int name, int value) {
@@ -139,13 +145,20 @@ bool ConnectionCount::add(int socket, const std::string& peer, const std::string
            (crowded && inode_of(entry.first) != entry.second.inode);
   });
   std::size_t own = 0;
+  std::size_t served = 0;
   std::size_t refused = 0;
+  std::size_t leaving = 0;
   for (const auto& [fd, connection] : connections_) {
-    refused += connection.refused ? 1 : 0;
-    own += !connection.refused && connection.identity == identity ? 1 : 0;
+    if (connection.refused) {
+      ++refused;
+    } else if (crowded && leaving < kMaxLeaving && has_hung_up(fd)) {
+      ++leaving;
+    } else {
+      ++served;
+      if (connection.identity == identity) ++own;
+    }
   }
-  const bool refuse = own >= kConnections.each ||
-                      (!reserved && connections_.size() - refused >= kConnections.total);
+  const bool refuse = own >= kConnections.each || (!reserved && served >= kConnections.total);
   if (refuse && refused >= kMaxRefused) return false;
   connections_[socket] = {inode_of(socket), peer, identity, refuse};
   return true;

@@ -43,6 +43,8 @@ class ConnectionCount {
  public:
   // So many connections beyond the limit stay open, to be told why they are refused.
   static constexpr std::size_t kMaxRefused = 64;
+  // So many do not count once their client has hung up, which a busy gRPC is slow to notice.
+  static constexpr std::size_t kMaxLeaving = 512;
 
   // False if the socket must be closed unanswered. Nothing keeps a `reserved` one out but the
   // connections of its own identity.

@@ -103,7 +103,7 @@ class Collector final : public prometheus::Collectable {
 
   Result<v1::Status> ask() const {
     const auto answer = std::make_shared<std::optional<Result<v1::Status>>>();
-    const Caller caller{"metrics", "the metrics endpoint", {Role::kRead}, {}};
+    const Caller caller{"metrics", "the metrics endpoint", {Role::kRead}, {}, {}};
     service_.get_status(caller, {}, [answer, shared = shared_](Result<v1::Status> status) {
       const std::lock_guard lock{shared->mutex};
       *answer = std::move(status);

@@ -105,7 +105,11 @@ void Service::run(const Caller& caller, Operation operation, Result<> valid, Rep
     reply(audited(caller, operation.action, std::move(result)));
   };
   if (!valid) return logged(fail(std::move(valid.error())));
-  Task task = [logged, work = std::move(work)] { work(logged); };
+  // Reading for somebody who has gone would only keep the others waiting.
+  const bool reads = operation.role.value_or(Role::kRead) == Role::kRead;
+  Task task = [reads, presence = caller.presence, logged, work = std::move(work)] {
+    if (!reads || !presence || !presence->expired()) work(logged);
+  };
   if (operation.where == Where::kLoop) {
     loop_.post(std::move(task));
   } else if (!disk_.try_post(std::move(task))) {
