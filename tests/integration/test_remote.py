@@ -257,9 +257,9 @@ def test_commands_work_remotely(remote, scratch):
     for words in ("status", "list", "info", "pin latest", "unpin latest", "pause", "resume",
                   "trigger list", "trigger remove spin", "lend -- echo lent"):
         assert remote.ctl("admin", *words.split()).stdout
-    assert "spin_a_while" in remote.ctl("viewer", "perf", name, "--", "script", "--no-inline").stdout
-    assert "spin_a_while" in remote.ctl("viewer", "show", "latest").stdout
-    assert "spin_a_while" in remote.ctl("viewer", "export", name, "--format", "folded").stdout
+    for words in ("perf latest -- script --no-inline", "show latest",
+                  "export latest --format folded"):
+        assert "spin_a_while" in remote.ctl("viewer", *words.split()).stdout
     remote.ctl("admin", "delete", name)
 
 
