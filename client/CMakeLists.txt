@@ -1,1 +1,4 @@
-itrace_subdirectories(itracectl libitrace crash_hook selftest)
+add_subdirectory(itracectl)
+add_subdirectory(libitrace)
+add_subdirectory(crash_hook)
+add_subdirectory(selftest)

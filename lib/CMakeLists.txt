@@ -1,1 +1,3 @@
-itrace_subdirectories(base snapshot decode)
+add_subdirectory(base)
+add_subdirectory(snapshot)
+add_subdirectory(decode)

@@ -2,5 +2,11 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-itrace_subdirectories(unit/base unit/daemon unit/store unit/api unit/decode unit/symbols
-                      unit/client integration fuzz)
+add_subdirectory(unit/base)
+add_subdirectory(unit/daemon)
+add_subdirectory(unit/store)
+add_subdirectory(unit/api)
+add_subdirectory(unit/decode)
+add_subdirectory(unit/symbols)
+add_subdirectory(unit/client)
+add_subdirectory(fuzz)

@@ -19,4 +19,6 @@ itrace_library(itrace_decode
           pt/step_writer.cc
   USES itrace_recording itrace_symbols Threads::Threads)
 
-itrace_subdirectories(symbols unwind export)
+add_subdirectory(symbols)
+add_subdirectory(unwind)
+add_subdirectory(export)
