@@ -139,12 +139,7 @@ Result<> Recorder::begin(const Config& config) {
     state_file_ = std::move(file);
   }
   build_parts();
-  config_ = config;
-  tracker_->set_exclude(config.exclude);
-  pipeline_->set_exclude(config.exclude);
-  dispatcher_->configure(config.triggers);
-  handled_signals_ = dispatcher_->wants_handled_signals();
-  ITRACE_TRY(layout, layout_for(config, handled_signals_));
+  ITRACE_TRY(layout, take_config(config));
 
   const std::uint64_t now = clock_.now();
   for (v1::Loss loss : saved.losses()) {
@@ -201,6 +196,16 @@ Result<> Recorder::begin(const Config& config) {
   return {};
 }
 
+// Passes the configuration on to every part but the rings, and returns their layout.
+Result<Layout> Recorder::take_config(const Config& config) {
+  config_ = config;
+  tracker_->set_exclude(config.exclude);
+  pipeline_->set_exclude(config.exclude);
+  dispatcher_->configure(config.triggers);
+  handled_signals_ = dispatcher_->wants_handled_signals();
+  return layout_for(config, handled_signals_);
+}
+
 Result<Layout> Recorder::layout_for(const Config& config, bool handled_signals) const {
   return make_layout(config, handled_signals, abilities_, Cpus::read(), physical_memory());
 }
@@ -231,12 +236,7 @@ Result<> Recorder::check(const Config& config) const {
 
 Result<> Recorder::configure(const Config& config) {
   ITRACE_CHECK(check(config));
-  config_ = config;
-  tracker_->set_exclude(config.exclude);
-  pipeline_->set_exclude(config.exclude);
-  dispatcher_->configure(config.triggers);
-  handled_signals_ = dispatcher_->wants_handled_signals();
-  ITRACE_TRY(layout, layout_for(config, handled_signals_));
+  ITRACE_TRY(layout, take_config(config));
   rings_.apply(std::move(layout), Cpus::read());
   persist();
   return {};
@@ -428,15 +428,14 @@ Result<Token> Recorder::lend(v1::LendResponse& response) {
   if (Token loan = loan_.lock()) return loan;
   rings_.withhold_pt("lent", "Intel PT was lent to another program");
   publish("state_changed", "Intel PT is lent");
-  const Token loan{nullptr, [this, alive = alive_](void*) {
+  const Token loan{this, [this, alive = alive_](void*) {
                      if (!*alive) return;
                      rings_.release_pt("lent");
                      persist();
                      publish("state_changed", "the loan of Intel PT has ended");
                    }};
-  const Token token = std::make_shared<Token>(loan);
-  loan_ = token;
-  return token;
+  loan_ = loan;
+  return loan;
 }
 
 // The TSC's offset changes across a suspend, and the driver does not restore PT after one.

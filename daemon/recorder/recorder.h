@@ -61,6 +61,7 @@ class Recorder final : public RecorderControl {
   Result<> begin(const Config& config);
   state::Recorder inherit(std::vector<std::shared_ptr<Capture>>& captures);
   void build_parts();
+  Result<Layout> take_config(const Config& config);
   Result<Layout> layout_for(const Config& config, bool handled_signals) const;
   Result<> check_sources() const;
   void follow_triggers();
