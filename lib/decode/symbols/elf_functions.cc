@@ -145,47 +145,12 @@ std::unordered_map<std::uint64_t, std::string_view> implementations(
   return names;
 }
 
-// Reads the search table of .eh_frame_hdr, in the one encoding that x86 linkers write.
-void add_unnamed(const ElfModule& file, std::vector<RawSymbol>& symbols, Names& names) {
-  constexpr std::size_t kTableStart = 12;
-  const std::uint64_t base = file.unwind_index();
-  const Bytes index = file.bytes_at(base);
-  if (base == 0 || index.size() < kTableStart || index[0] != 1 || index[2] != DW_EH_PE_udata4 ||
-      index[3] != (DW_EH_PE_datarel | DW_EH_PE_sdata4)) {
-    return;
-  }
-  std::vector<std::uint64_t> known;
-  known.reserve(symbols.size());
-  for (const RawSymbol& symbol : symbols) known.push_back(symbol.start);
-  std::sort(known.begin(), known.end());
-
-  const auto chosen_by = implementations(file, symbols);
-  const std::string_view file_name = base_name(file.mapped_path()).substr(0, NAME_MAX);
-  const std::size_t count =
-      std::min<std::size_t>(load<std::uint32_t>(index, 8), (index.size() - kTableStart) / 8);
-  for (std::size_t at = kTableStart; at < kTableStart + count * 8; at += 8) {
-    const std::uint64_t address = displaced(base, index, at);
-    const auto offset = file.offset_of(address);
-    if (!offset || std::binary_search(known.begin(), known.end(), *offset)) continue;
-    // An entry holds its length, its CIE, the function's address, and the function's size.
-    const std::uint64_t entry_address = displaced(base, index, at + 4);
-    const Bytes entry = file.bytes_at(entry_address);
-    if (displaced(entry_address + 8, entry, 8) != address) continue;
-    const std::uint64_t end = *offset + load<std::uint32_t>(entry, 12);
-    if (const auto name = chosen_by.find(address); name != chosen_by.end()) {
-      symbols.push_back({*offset, end, name->second});
-    } else {
-      names.push_back(fmt::format("{}+{:#x}", file_name, address));
-      symbols.push_back({*offset, end, names.back(), Function::Kind::kUnnamed});
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<RawSymbol> named_functions(const ElfModule& file) {
   std::vector<RawSymbol> symbols;
   const int count = dwfl_module_getsymtab(file.module());
+  symbols.reserve(static_cast<std::size_t>(std::max(count, 0)));
   for (int index = 1; index < count; ++index) {
     GElf_Sym symbol{};
     GElf_Addr address = 0;
@@ -202,7 +167,7 @@ std::vector<RawSymbol> named_functions(const ElfModule& file) {
                   name};
     // mold lists its stubs as "puts$plt".
     if (raw.name.ends_with("$plt") || raw.name.ends_with("$pltgot")) continue;
-    if (raw.name.find(".cold") != std::string_view::npos) raw.kind = Function::Kind::kColdPart;
+
     if (GELF_ST_BIND(symbol.st_info) == STB_LOCAL) raw.binding = RawSymbol::Binding::kLocal;
     if (GELF_ST_BIND(symbol.st_info) == STB_WEAK) raw.binding = RawSymbol::Binding::kWeak;
     raw.sized = symbol.st_size != 0;
@@ -212,11 +177,79 @@ std::vector<RawSymbol> named_functions(const ElfModule& file) {
   return symbols;
 }
 
-FunctionTable all_functions(const ElfModule& file, Names& names) {
+ElfFunctions::ElfFunctions(const ElfModule& file) : file_(file) {
+  read_unwind_index();
   std::vector<RawSymbol> symbols = named_functions(file);
-  PltReader{file, symbols}.read(symbols, names);
-  add_unnamed(file, symbols, names);
-  return FunctionTable{std::move(symbols)};
+  for (RawSymbol& symbol : symbols) {
+    if (symbol.sized) continue;
+    // It must not swallow the stripped functions after it.
+    const auto entry = entry_at(symbol.start);
+    const std::size_t next = entry ? *entry + 1 : 0;
+    if (next < unwindable_.size()) symbol.end = std::min(symbol.end, bounds(next).start);
+  }
+  implementations_ = implementations(file, symbols);
+  PltReader{file, symbols}.read(symbols, stub_names_);
+  named_ = FunctionTable{std::move(symbols)};
+}
+
+// Knows the one encoding that x86 linkers write.
+void ElfFunctions::read_unwind_index() {
+  constexpr std::size_t kTableStart = 12;
+  const Bytes index = file_.bytes_at(file_.unwind_index());
+  if (file_.unwind_index() == 0 || index.size() < kTableStart + sizeof(Unwindable) ||
+      index[0] != 1 || index[2] != DW_EH_PE_udata4 ||
+      index[3] != (DW_EH_PE_datarel | DW_EH_PE_sdata4)) {
+    return;
+  }
+  const std::size_t count = std::clamp<std::size_t>(
+      load<std::uint32_t>(index, 8), 1, (index.size() - kTableStart) / sizeof(Unwindable));
+  unwindable_.resize(count);
+  std::memcpy(unwindable_.data(), &index[kTableStart], count * sizeof(Unwindable));
+  unnamed_ = LazyFunctions{count};
+}
+
+RawSymbol ElfFunctions::bounds(std::size_t index) const {
+  const Bytes entry = object_bytes(unwindable_[index]);
+  const std::uint64_t address = displaced(file_.unwind_index(), entry, 0);
+  const std::uint64_t offset = file_.offset_of(address).value_or(0);
+  // A description holds its length, its CIE, the function's address, and the function's size.
+  const std::uint64_t place = displaced(file_.unwind_index(), entry, 4);
+  const Bytes description = file_.bytes_at(place);
+  const bool sound = offset != 0 && displaced(place + 8, description, 8) == address;
+  return {offset,
+          offset + (sound ? load<std::uint32_t>(description, 12) : 0),
+          {},
+          Function::Kind::kUnnamed};
+}
+
+std::optional<std::size_t> ElfFunctions::entry_at(std::uint64_t offset) const {
+  const auto address = file_.address_of(offset);
+  if (!address) return std::nullopt;
+  const auto wanted = static_cast<std::int64_t>(*address - file_.unwind_index());
+  const auto after =
+      std::partition_point(unwindable_.begin(), unwindable_.end(),
+                           [&](const Unwindable& entry) { return entry.function <= wanted; });
+  if (after == unwindable_.begin()) return std::nullopt;
+  return static_cast<std::size_t>(after - unwindable_.begin()) - 1;
+}
+
+const Function* ElfFunctions::find(std::uint64_t offset) const {
+  if (const Function* named = named_.find(offset)) return named;
+  const auto index = entry_at(offset);
+  if (!index) return nullptr;
+  const Function& function = unnamed_.get(*index, [&] {
+    RawSymbol symbol = bounds(*index);
+    const std::uint64_t address = file_.address_of(symbol.start).value_or(0);
+    std::string name;
+    if (const auto known = implementations_.find(address); known != implementations_.end()) {
+      symbol.name = known->second;
+      symbol.kind = Function::Kind::kNamed;
+    } else {
+      name = fmt::format("{}+{:#x}", base_name(file_.mapped_path()).substr(0, NAME_MAX), address);
+    }
+    return std::make_unique<LazyFunctions::Entry>(symbol, std::move(name));
+  });
+  return function.contains(offset) ? &function : nullptr;
 }
 
 }  // namespace itrace::decode

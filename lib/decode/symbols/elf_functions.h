@@ -2,7 +2,9 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "lib/decode/symbols/elf_module.h"
@@ -13,8 +15,33 @@ namespace itrace::decode {
 // From the best symbol table of the file and its debug file, aliases included.
 std::vector<RawSymbol> named_functions(const ElfModule& file);
 
-// Those, with the PLT stubs and the functions that only the unwind tables know. `names` receives
-// the names that had to be made.
-FunctionTable all_functions(const ElfModule& file, std::deque<std::string>& names);
+// Those, with the PLT stubs and the functions that only the unwind tables know. Once made, it is
+// safe on any thread and leaves libdw alone. `file` must outlive it.
+class ElfFunctions {
+ public:
+  explicit ElfFunctions(const ElfModule& file);
+
+  const Function* find(std::uint64_t offset) const;
+
+ private:
+  // One entry of .eh_frame_hdr's search table, relative to that section.
+  struct Unwindable {
+    std::int32_t function;
+    std::int32_t description;
+  };
+
+  void read_unwind_index();
+  // From an entry of the search table; its end is its start if the entry makes no sense.
+  RawSymbol bounds(std::size_t index) const;
+  // The last entry that starts at or before `offset`.
+  std::optional<std::size_t> entry_at(std::uint64_t offset) const;
+
+  const ElfModule& file_;
+  std::deque<std::string> stub_names_;
+  std::unordered_map<std::uint64_t, std::string_view> implementations_;
+  FunctionTable named_;
+  std::vector<Unwindable> unwindable_;
+  LazyFunctions unnamed_;
+};
 
 }  // namespace itrace::decode

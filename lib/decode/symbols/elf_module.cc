@@ -139,6 +139,8 @@ Result<std::unique_ptr<ElfModule>> ElfModule::open(UniqueFd fd, std::string mapp
   if (self->elf_ == nullptr || elf_getphdrnum(self->elf_, &count) != 0) {
     return fail(ENOEXEC, path + " has no program headers");
   }
+  std::size_t size = 0;
+  if (const char* image = elf_rawfile(self->elf_, &size)) self->image_ = bytes_of({image, size});
   for (std::size_t index = 0; index < std::min(count, kMaxSegments); ++index) {
     GElf_Phdr segment{};
     if (gelf_getphdr(self->elf_, static_cast<int>(index), &segment) == nullptr) break;
@@ -167,14 +169,12 @@ std::optional<std::uint64_t> ElfModule::address_of(std::uint64_t offset) const {
 }
 
 Bytes ElfModule::bytes_at(std::uint64_t address) const {
-  std::size_t size = 0;
-  const char* image = elf_rawfile(elf_, &size);
-  if (image == nullptr) return {};
+  const std::size_t size = image_.size();
   for (const GElf_Phdr& segment : segments_) {
     const std::uint64_t inside = address - segment.p_vaddr;
     const std::uint64_t offset = segment.p_offset + inside;
     if (inside < segment.p_filesz && offset < size) {
-      return bytes_of({image + offset, std::min(size - offset, segment.p_filesz - inside)});
+      return image_.subspan(offset, std::min(size - offset, segment.p_filesz - inside));
     }
   }
   return {};

@@ -32,7 +32,7 @@ class ElfModule {
   Elf* elf() const { return elf_; }
   const std::string& mapped_path() const { return mapped_path_; }
 
-  // Both are null outside the executable segments.
+  // These four are safe on any thread. The first two are null outside the executable segments.
   std::optional<std::uint64_t> offset_of(std::uint64_t address) const;
   std::optional<std::uint64_t> address_of(std::uint64_t offset) const;
   // The file's bytes from `address` to the end of their segment.
@@ -57,6 +57,7 @@ class ElfModule {
   Dwfl* session_ = nullptr;
   Dwfl_Module* module_ = nullptr;
   Elf* elf_ = nullptr;
+  Bytes image_;
   std::vector<GElf_Phdr> segments_;
   std::uint64_t unwind_index_ = 0;
   mutable std::optional<bool> has_debug_frame_;

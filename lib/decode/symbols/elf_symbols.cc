@@ -24,11 +24,11 @@ class ElfSymbols final : public SymbolFile {
     if (!has_functions_.load(std::memory_order_acquire)) {
       const std::lock_guard lock{mutex_};
       if (!has_functions_.load(std::memory_order_relaxed)) {
-        if (const ElfModule* file = module()) functions_ = all_functions(*file, names_);
+        if (const ElfModule* file = module()) functions_.emplace(*file);
         has_functions_.store(true, std::memory_order_release);
       }
     }
-    return functions_.find(position);
+    return functions_ ? functions_->find(position) : nullptr;
   }
 
   const std::vector<SourceFrame>& source(std::uint64_t position) const override {
@@ -78,8 +78,7 @@ class ElfSymbols final : public SymbolFile {
   const std::string mapped_path_;
   const DebugSearch search_;
   mutable std::unique_ptr<ElfModule> module_;
-  mutable std::deque<std::string> names_;
-  mutable FunctionTable functions_;
+  mutable std::optional<ElfFunctions> functions_;
   mutable std::atomic<bool> has_functions_{false};
   mutable std::optional<SourceIndex> source_index_;
   mutable std::unordered_map<std::uint64_t, std::vector<SourceFrame>> sources_;

@@ -11,13 +11,8 @@ namespace {
 
 // Lower is better.
 auto preference(const RawSymbol& symbol) {
-  return std::tuple{symbol.kind == Function::Kind::kUnnamed, !symbol.sized, symbol.binding,
-                    symbol.name.find_first_not_of('_'), ~symbol.name.size()};
-}
-
-bool comes_first(const RawSymbol& a, const RawSymbol& b) {
-  if (a.start != b.start) return a.start < b.start;
-  return preference(a) < preference(b);
+  return std::tuple{!symbol.sized, symbol.binding, symbol.name.find_first_not_of('_'),
+                    ~symbol.name.size()};
 }
 
 }  // namespace
@@ -35,35 +30,43 @@ const std::string& Function::name() const {
   return *known;
 }
 
-FunctionTable::FunctionTable(std::vector<RawSymbol> symbols) {
-  if (!std::is_sorted(symbols.begin(), symbols.end(), comes_first)) {
-    std::stable_sort(symbols.begin(), symbols.end(), comes_first);
+LazyFunctions::Entry::Entry(const RawSymbol& symbol, std::string made_name)
+    : text(std::move(made_name)),
+      function(symbol.start, symbol.end, text.empty() ? symbol.name : text,
+               symbol.name.find(".cold") != std::string_view::npos ? Function::Kind::kColdPart
+                                                                   : symbol.kind) {}
+
+FunctionTable::FunctionTable(std::vector<RawSymbol> symbols) : symbols_(std::move(symbols)) {
+  std::vector<std::pair<std::uint64_t, std::size_t>> sorted;
+  sorted.reserve(symbols_.size());
+  for (std::size_t index = 0; index < symbols_.size(); ++index) {
+    if (symbols_[index].start < symbols_[index].end)
+      sorted.emplace_back(symbols_[index].start, index);
   }
-  std::size_t kept = 0;
-  for (const RawSymbol& symbol : symbols) {
-    if (symbol.end <= symbol.start) continue;
-    if (kept > 0) {
-      RawSymbol& last = symbols[kept - 1];
-      const bool inside = last.sized && symbol.start < last.end;
-      const bool minor = symbol.kind == Function::Kind::kUnnamed ||
-                         (!symbol.sized && last.kind != Function::Kind::kUnnamed);
-      if (symbol.start == last.start || (inside && minor)) continue;
-      last.end = std::min(last.end, symbol.start);
+  if (!std::is_sorted(sorted.begin(), sorted.end())) std::sort(sorted.begin(), sorted.end());
+  starts_.reserve(sorted.size());
+  order_.reserve(sorted.size());
+  for (const auto& [start, index] : sorted) {
+    const RawSymbol& symbol = symbols_[index];
+    if (!order_.empty()) {
+      RawSymbol& last = symbols_[order_.back()];
+      if (start == last.start && preference(symbol) < preference(last)) order_.back() = index;
+      // A label inside a function is not one.
+      if (start == last.start || (!symbol.sized && last.sized && start < last.end)) continue;
+      last.end = std::min(last.end, start);
     }
-    symbols[kept++] = symbol;
+    starts_.push_back(start);
+    order_.push_back(index);
   }
-  symbols.resize(kept);
-  starts_.reserve(kept);
-  for (const RawSymbol& symbol : symbols) {
-    starts_.push_back(symbol.start);
-    functions_.emplace_back(symbol.start, symbol.end, symbol.name, symbol.kind);
-  }
+  functions_ = LazyFunctions{order_.size()};
 }
 
 const Function* FunctionTable::find(std::uint64_t position) const {
   const auto after = std::upper_bound(starts_.begin(), starts_.end(), position);
   if (after == starts_.begin()) return nullptr;
-  const Function& function = functions_[static_cast<std::size_t>(after - starts_.begin()) - 1];
+  const auto index = static_cast<std::size_t>(after - starts_.begin()) - 1;
+  const Function& function = functions_.get(
+      index, [&] { return std::make_unique<LazyFunctions::Entry>(symbols_[order_[index]], ""); });
   return function.contains(position) ? &function : nullptr;
 }
 

@@ -1,8 +1,10 @@
 // Functions that do not overlap, sorted for lookup.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
-#include <deque>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,6 +27,38 @@ struct RawSymbol {
   bool resolver = false;
 };
 
+// Numbered Functions, each made when it is first wanted: a recording meets few of a file's.
+class LazyFunctions {
+ public:
+  struct Entry {
+    Entry(const RawSymbol& symbol, std::string made_name);
+    const std::string text;  // Replaces the symbol's name unless it is empty.
+    const Function function;
+  };
+
+  explicit LazyFunctions(std::size_t count = 0) : slots_(count) {}
+
+  // Safe on any thread. `make` returns a std::unique_ptr<Entry>, and may be called in vain.
+  template <typename Make>
+  const Function& get(std::size_t index, const Make& make) const {
+    // Acquire and release: whoever sees the pointer must see the entry behind it.
+    Entry* known = slots_[index].entry.load(std::memory_order_acquire);
+    if (known != nullptr) return known->function;
+    std::unique_ptr<Entry> made = make();
+    if (slots_[index].entry.compare_exchange_strong(known, made.get(), std::memory_order_acq_rel)) {
+      known = made.release();
+    }
+    return known->function;
+  }
+
+ private:
+  struct Slot {
+    ~Slot() { delete entry.load(std::memory_order_relaxed); }
+    mutable std::atomic<Entry*> entry{nullptr};
+  };
+  std::vector<Slot> slots_;
+};
+
 class FunctionTable {
  public:
   FunctionTable() = default;
@@ -34,8 +68,11 @@ class FunctionTable {
   const Function* find(std::uint64_t position) const;
 
  private:
+  std::vector<RawSymbol> symbols_;
+  // Of the symbols that count, by start.
   std::vector<std::uint64_t> starts_;
-  std::deque<Function> functions_;
+  std::vector<std::size_t> order_;
+  LazyFunctions functions_;
 };
 
 }  // namespace itrace::decode

@@ -77,7 +77,7 @@ class SymbolFile {
 
   virtual ~SymbolFile() = default;
 
-  // The function around `position`, or null. A binary search, with no lock and no allocation.
+  // The function around `position`, or null. A binary search, with no lock.
   virtual const Function* find(std::uint64_t position) const = 0;
 
   // The source at `position`, from the innermost inlined function outwards. Empty without debug

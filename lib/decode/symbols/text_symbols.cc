@@ -1,5 +1,6 @@
 // The SymbolFiles that are lines of text: JIT maps and the kernel's symbols.
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <mutex>
 
