@@ -40,7 +40,7 @@ def itraced(installed, guest):
     yield under_test
     log = under_test.reset()
     print(log)
-    assert not re.search(r"code=dumped|code=exited, status=[1-9]|status=\d+/(SEGV|ABRT|BUS)", log)
+    assert not re.search(r"Main process exited, code=(exited|dumped|.*/(SEGV|ABRT|BUS))", log)
 
 
 @pytest.fixture

@@ -46,8 +46,8 @@ def test_busctl_takes_a_snapshot_and_hears_of_it(on_bus, guest, tmp_path):
 def test_a_polkit_rule_admits_a_refused_user(on_bus, guest):
     def allowed(user, call):
         result = guest.run(f"{user} {CALL} {call}", check=False)
-        assert result.status == 0 or "Access denied" in result.stderr, result.stderr
-        return result.status == 0
+        assert result.returncode == 0 or "Access denied" in result.stderr, result.stderr
+        return result.returncode == 0
 
     take, read, administer = "TakeSnapshot 'a{sv}' 0", "GetSnapshot s latest", "Resume"
     assert [allowed(AS_MEMBER, call) for call in (take, read, administer)] == [True, True, False]
