@@ -86,7 +86,7 @@ def store(folder: Path) -> None:
         def measure(times: int) -> Figures:
             caller = Caller(daemon)
             for _ in range(100 * times - int(daemon.json("status")["store"]["snapshots"])):
-                caller.snapshot()
+                caller.snapshot(b"pid=1")  # Small, or filling and deleting would take minutes.
             listing = walls([timed(*daemon.command("list")) for _ in range(5)])
             return {("itracectl list", "ms"): listing, **daemon_figures(daemon, caller)}
 

@@ -55,12 +55,13 @@ class Caller:
         self.channel = grpc.insecure_channel(f"unix:{daemon.socket}")
         self.snapshot()
 
-    def snapshot(self) -> float:
+    def snapshot(self, match: bytes = b"") -> float:
         """The milliseconds from the request until the snapshot is durable."""
         call = self.channel.unary_unary("/itrace.v1.Recorder/TakeSnapshot")
+        request = bytes([5 << 3 | 2, len(match)]) + match if match else b""  # Field 5, by hand.
         began = time.perf_counter()
         try:
-            call(b"", timeout=120)
+            call(request, timeout=120)
         except grpc.RpcError as error:
             raise Failure(f"TakeSnapshot: {error}") from None
         return 1000 * (time.perf_counter() - began)
