@@ -141,7 +141,8 @@ bool Group::check_fired() {
   if (count == armed_count_) return false;
   // The kernel stops the leader an interrupt after the hit. One that is running even so was armed
   // again by a daemon that died before it could note that.
-  fired_ = !clock_advances(*leader) || !clock_advances(*leader);
+  const bool ran_on = clock_advances(*leader);
+  fired_ = !ran_on || !clock_advances(*leader);
   if (!fired_) armed_count_ = count;
   return fired_;
 }

@@ -29,6 +29,6 @@ class PtPmu {
 };
 
 // The conversion that such words carry.
-TimeConversion time_conversion_of(std::span<const std::uint64_t> auxtrace_info);
+TimeConversion time_conversion_of(std::span<const std::uint64_t> words);
 
 }  // namespace itrace

@@ -197,12 +197,12 @@ std::vector<ProcessTable::Unsaved> ProcessTable::finish_replay() {
   replayed_files_ = {};
   replayed_regions_ = {};
   replayed_news_ = 0;
-  std::unordered_map<const CodeFile*, Unsaved> unsaved;
+  std::map<std::uint64_t, Unsaved> unsaved;  // By ticket.
   for (const auto& [pid, programs] : set_.by_pid) {
     for (const Process& process : programs) {
       for (const Region* region : process.regions()) {
         if (region->file->inode == 0 || region->file->code) continue;
-        Unsaved& entry = unsaved[region->file.get()];
+        Unsaved& entry = unsaved[region->file->ticket];
         if (entry.file && process.end_ns != 0) continue;
         entry = {region->file,
                  {{pid, std::max(region->time_ns, process.start_ns), region->start, region->end}}};
@@ -210,7 +210,7 @@ std::vector<ProcessTable::Unsaved> ProcessTable::finish_replay() {
     }
   }
   std::vector<Unsaved> list;
-  for (auto& [file, entry] : unsaved) list.push_back(std::move(entry));
+  for (auto& [ticket, entry] : unsaved) list.push_back(std::move(entry));
   return list;
 }
 

@@ -140,8 +140,8 @@ def test_requests_that_arrive_together_share_a_copy(start_daemon):
     daemon.snapshot()
     before = int(daemon.status()["counters"]["ring_copies"])
     daemon.process.send_signal(signal.SIGSTOP)
-    clients = [subprocess.Popen([BIN / "itracectl", "--socket", daemon.socket, "--json", "snapshot"],
-                                stdout=subprocess.PIPE) for _ in range(8)]
+    command = [BIN / "itracectl", "--socket", daemon.socket, "--json", "snapshot"]
+    clients = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(8)]
     time.sleep(1)
     daemon.process.send_signal(signal.SIGCONT)
     assert len({json.loads(client.communicate()[0])["id"] for client in clients}) == 8
@@ -166,8 +166,8 @@ def test_a_configuration_that_cannot_work_is_refused(start_daemon, scratch, conf
     if "PT" in complaint and Path("/sys/bus/event_source/devices/intel_pt").exists():
         pytest.skip("this machine has Intel PT")
     (scratch / "bad.toml").write_text(config)
-    result = run(BIN / "itraced", "--config", scratch / "bad.toml", "--runtime-dir", scratch / "run",
-                 "--state-dir", scratch / "state", check=False)
+    result = run(BIN / "itraced", "--config", scratch / "bad.toml",
+                 "--runtime-dir", scratch / "run", "--state-dir", scratch / "state", check=False)
     assert result.returncode == 1 and complaint in result.stderr
     assert not (scratch / "run" / "keeper.sock").exists()
 
