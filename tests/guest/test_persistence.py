@@ -1,12 +1,14 @@
 """History outlives the daemon, the keeper, restarts and upgrades."""
 
 import json
+import os
 
 import pytest
 
 from vm.service import PT_EVENTS, event_ids, loss_reasons, source
 from vm.workloads import fib_calls
 
+QUICK = bool(os.environ.get("ITRACE_GUEST_QUICK"))
 SOURCES = ("pt", "sampling", "scheduler")
 
 
@@ -42,7 +44,7 @@ def test_one_snapshot_decodes_what_ran_before_and_during_an_outage(guest, itrace
 def test_rings_of_every_size_are_adopted_and_saved_before_they_are_resized(guest, itraced, fib):
     fixed = 256 << 10
     itraced.start(sized(fixed))
-    for size in (4096 << shift for shift in range(15)):
+    for size in (4096 << shift for shift in range(0, 15, 7 if QUICK else 1)):
         guest.run(f"{itraced.configuring(sized(size))}; kill -HUP $(pidof itraced)")
         itraced.await_status(lambda status: ring_sizes(status) == {size}, f"rings of {size} bytes")
         itraced.kill()
@@ -127,7 +129,7 @@ for _ in {1..%d}; do
   if ((RANDOM %% 2)); then role=pid; else role=keeper_pid; fi
   victim=$(field $role)
   if ((RANDOM %% 3 == 0)); then
-    itracectl snapshot >/dev/null 2>&1 &
+    itracectl snapshot --last 1s >/dev/null 2>&1 &
     for _ in {1..100}; do [ -e /proc/$! ] && ! grep -qs socket <(ls -l /proc/$!/fd) || break; done
   fi
   sleep 0.$((RANDOM %% 3))$((RANDOM %% 10))
@@ -150,16 +152,19 @@ def held_by_both(guest):
         ls fd | wc -l""").stdout.split()
 
 
-def test_200_kills_lose_and_leak_nothing(guest, itraced):
+@pytest.mark.parametrize("batches", [1 if QUICK else 8], ids=lambda batches: str(25 * batches))
+def test_random_kills_lose_and_leak_nothing(guest, itraced, batches):
     guest.run("""for unit in itraced itraced-keeper; do
           mkdir -p /run/systemd/system/$unit.service.d
           printf '[Service]\\nRestartSec=0\\n' >/run/systemd/system/$unit.service.d/test.conf
         done
         systemctl daemon-reload""")
-    before = itraced.start('[sampling]\nbuffer_per_cpu = "256K"\n')
+    # Each kill costs some 100 KB of switch records, without which a marker has no thread.
+    before = itraced.start('[sampling]\nbuffer_per_cpu = "256K"\n'
+                           '[scheduler]\nbuffer_per_cpu = "8M"\n')
     held = held_by_both(guest)
 
-    for batch in range(8):
+    for batch in range(batches):
         output = guest.run(KILLS % (batch, 25), timeout=900).stdout
         kills = json.loads(f"[{output.rstrip().rstrip(',')}]")
         assert [event_ids(kill["status"]) for kill in kills] == [event_ids(before)] * 25
@@ -169,10 +174,11 @@ def test_200_kills_lose_and_leak_nothing(guest, itraced):
 
     assert held_by_both(guest) == held
     listed = itraced.snapshots()
-    assert len(listed) > 8
+    assert len(listed) > batches
     assert not [entry["id"] for entry in listed if entry.get("damaged")]
-    assert len(guest.run("ls -A /var/lib/itraced/snapshots").stdout.split()) == len(listed)
-    for snapshot in map(itraced.fetch, listed):
+    stored = itraced.fetch_all()
+    assert {snapshot.folder.name for snapshot in stored} == {entry["id"] for entry in listed}
+    for snapshot in stored:
         assert snapshot.data.stat().st_size == int(snapshot.manifest["perf_data_bytes"])
         assert all((snapshot.folder / code["file"]).is_file() for code in snapshot.manifest["code"])
         assert "PERF_RECORD_SWITCH" in snapshot.script("--no-itrace", "--show-switch-events", "-G")

@@ -147,6 +147,14 @@ class Service:
             os.link(pool / name, folder / name)
         return Snapshot(folder)
 
+    def fetch_all(self) -> list[Snapshot]:
+        """Copies out every folder in the store, listed or not."""
+        store = self.guest.shared / "store"
+        shutil.rmtree(store, ignore_errors=True)
+        self.guest.run(f"tar -c -b 1000 -f {SHARED}/store.tar -C /var/lib/itraced/snapshots .")
+        shutil.unpack_archive(self.guest.shared / "store.tar", store)
+        return [Snapshot(folder) for folder in store.iterdir()]
+
     def signal(self, name: str, unit: str = "itraced") -> None:
         self.guest.run(f"systemctl kill --kill-who=main --signal={name} {unit}")
 
