@@ -1,8 +1,18 @@
+import os
 import re
 
 import pytest
 
 from vm import image, machine, service
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "essential: runs in the quick guest suite too")
+
+
+def pytest_runtest_setup(item):
+    if os.environ.get("ITRACE_GUEST_QUICK") and not item.get_closest_marker("essential"):
+        pytest.skip("not in the quick suite; run scripts/test guest-all")
 
 
 @pytest.fixture(scope="session")

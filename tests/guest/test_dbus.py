@@ -19,6 +19,7 @@ def on_bus(itraced, guest):
     guest.wait_until(f"busctl introspect {OBJECT}")
 
 
+@pytest.mark.essential
 def test_busctl_takes_a_snapshot_and_hears_of_it(on_bus, guest, tmp_path):
     source = Path(__file__).parents[1] / "integration/programs/bus_download.c"
     subprocess.run(["cc", source, "-o", tmp_path / "bus_download", "-lsystemd"], check=True)
@@ -43,6 +44,7 @@ def test_busctl_takes_a_snapshot_and_hears_of_it(on_bus, guest, tmp_path):
     assert "delay" in guest.run("systemd-inhibit --list | grep ^itraced").stdout
 
 
+@pytest.mark.essential
 def test_a_polkit_rule_admits_a_refused_user(on_bus, guest):
     def allowed(user, call):
         result = guest.run(f"{user} {CALL} {call}", check=False)

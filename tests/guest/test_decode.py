@@ -72,6 +72,7 @@ def depths(source, tid):
 
 @pytest.mark.parametrize("options", [
     "-e intel_pt//u -a -Se", "-e intel_pt/cyc,psb_period=0/u", "-e intel_pt/noretcomp/u"])
+@pytest.mark.essential
 def test_a_program_that_does_everything(record, options):
     recording, output = record(options, "gauntlet")
     assert_same_as_perf(recording)
@@ -100,6 +101,7 @@ def test_depth_agrees_with_the_programs_own_unwinder(guest, record, tmp_path, fl
     assert max(expected) > 5
 
 
+@pytest.mark.essential
 def test_threads_that_change_cpu(record, tmp_path):
     recording, output = record("-e intel_pt//u -a -Se", "threads 40")
     assert_same_as_perf(recording)
@@ -120,6 +122,7 @@ def test_wrapped_rings(record):
     assert all("not recorded" in gap for gap in gaps(recording.data))
 
 
+@pytest.mark.essential
 def test_an_overflow_is_one_gap(guest, record):
     guest.run(f"echo 15000 >{KNOBS}/overflow_after")
     recording, _ = record("-e intel_pt//u -a -Se", "fib 15")

@@ -46,6 +46,7 @@ def opens(guest, terms, scope=""):
     return result.returncode == 0 and "not supported" not in result.stderr
 
 
+@pytest.mark.essential
 def test_fib_decodes_exactly_from_compressed_packets(record):
     recording, output = record("-e intel_pt//u", "fib 15")
     assert recording.errors == []

@@ -22,6 +22,7 @@ def ring_sizes(status):
     return {int(ring["size_bytes"]) for entry in status["sources"] for ring in entry["rings"]}
 
 
+@pytest.mark.essential
 def test_one_snapshot_decodes_what_ran_before_and_during_an_outage(guest, itraced, fib):
     before = itraced.start('[sampling]\nfrequency = 99\nbuffer_per_cpu = "16M"\n')
     first = fib(15)
@@ -41,6 +42,7 @@ def test_one_snapshot_decodes_what_ran_before_and_during_an_outage(guest, itrace
         assert any("fib" in stack and "main" in stack for stack in snapshot.stacks(pid))
 
 
+@pytest.mark.essential
 def test_rings_of_every_size_are_adopted_and_saved_before_they_are_resized(guest, itraced, fib):
     fixed = 256 << 10
     itraced.start(sized(fixed))
@@ -153,6 +155,7 @@ def held_by_both(guest):
 
 
 @pytest.mark.parametrize("batches", [1 if QUICK else 8], ids=lambda batches: str(25 * batches))
+@pytest.mark.essential
 def test_random_kills_lose_and_leak_nothing(guest, itraced, batches):
     guest.run("""for unit in itraced itraced-keeper; do
           mkdir -p /run/systemd/system/$unit.service.d

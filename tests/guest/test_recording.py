@@ -13,6 +13,7 @@ def leaf_calls(snapshot, tid):
                for branch in snapshot.branches)
 
 
+@pytest.mark.essential
 def test_one_snapshot_has_the_exact_trace_and_the_stacks(guest, itraced, fib):
     assert guest.run("cat /proc/sys/kernel/perf_event_paranoid").stdout == "3\n"
     status = itraced.start('[sampling]\nfrequency = 199\nbuffer_per_cpu = "16M"\n')
@@ -46,6 +47,7 @@ def test_threads_that_share_and_change_cpus_decode_whole(guest, itraced, cycle_a
     assert has_cyc == (cycle_accurate == "true")
 
 
+@pytest.mark.essential
 def test_wrapped_rings_keep_threads_apart_in_three_snapshots_in_a_row(guest, itraced):
     """The program runs on throughout, so each snapshot cuts the trace in mid-flight."""
     itraced.start('[pt]\nbuffer_per_cpu = "32K"\n')
@@ -112,6 +114,7 @@ def test_libraries_that_were_unloaded_and_forked_children_decode(guest, itraced)
     assert len(snapshot.threads_in("child_main") - {pid}) == 1
 
 
+@pytest.mark.essential
 def test_an_excluded_process_leaves_no_trace_sample_or_code(guest, itraced, fib):
     itraced.start('[privacy]\nexclude = ["comm=threads"]\n')
     output = guest.run("taskset 1 /opt/workloads/threads 10").stdout

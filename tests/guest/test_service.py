@@ -25,6 +25,7 @@ def assert_traces(itraced, fib, cpu=1):
     return snapshot
 
 
+@pytest.mark.essential
 def test_stop_frees_every_ring(guest, itraced):
     itraced.start()
     assert guest.run(f"cat {PT_EVENTS}").stdout == "2\n"
@@ -71,6 +72,7 @@ def test_a_cpu_is_traced_again_after_going_offline(guest, itraced, fib, daemon):
                    for loss in report["losses"])
 
 
+@pytest.mark.essential
 def test_a_cpu_that_appears_is_traced(guest, itraced, fib):
     guest.run(f"echo 0 >{CPU1}")
     try:
@@ -95,6 +97,7 @@ def test_rings_are_closed_for_suspend_and_reopened_after_it(guest, itraced, fib)
     assert "suspend" in loss_reasons(assert_traces(itraced, fib).manifest)
 
 
+@pytest.mark.essential
 def test_lend_frees_pt_for_one_command(guest, itraced, fib):
     before = event_ids(itraced.start())
     assert "busy" in guest.run(f"{PERF_RECORD} true", check=False).stderr

@@ -33,6 +33,7 @@ def show_as_stranger(archive):
 
 
 @pytest.mark.parametrize("mode", ["", "thread"])
+@pytest.mark.essential
 def test_a_crash_shows_the_call_that_had_already_returned(guest, itraced, mode):
     snapshot = crash(guest, itraced, f"cp /opt/workloads/crasher /tmp; /tmp/crasher {mode}")
     text = guest.run(f"rm /tmp/crasher; TZ=UTC itracectl show {snapshot}").stdout

@@ -73,6 +73,7 @@ def test_the_kernel_freezes_a_crash_for_a_stopped_daemon(guest, itraced, crash, 
     assert len(itraced.snapshots()) == 12
 
 
+@pytest.mark.essential
 def test_a_crash_stays_frozen_while_the_daemon_is_down(guest, itraced, crash, core_pattern):
     core_pattern("core")
     itraced.start(SMALL_RINGS)
@@ -143,6 +144,7 @@ def test_an_oom_kill_fires_the_oom_trigger(guest, itraced):
     assert len(itraced.snapshots()) == 1
 
 
+@pytest.mark.essential
 def test_the_hook_and_systemd_coredump_each_show_a_crash_once(guest, itraced, crash, core_pattern):
     assert guest.run("cat /proc/sys/kernel/core_pattern").stdout.split()[0].endswith("-coredump")
     itraced.start()
