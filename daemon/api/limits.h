@@ -35,6 +35,7 @@ struct Share {
 };
 inline constexpr Share kConnections{256, 512};  // On each of the two gRPC endpoints.
 inline constexpr Share kCalls{256, 512};        // Likewise.
+inline constexpr Share kSnapshots{64, 128};  // Until they are saved, even if the client has gone.
 inline constexpr Share kDownloads{8, 16};
 inline constexpr Share kWatchers{32, 128};
 inline constexpr Share kLoans{16, 16};

@@ -128,7 +128,9 @@ void Service::take_snapshot(const Caller& caller, const v1::TakeSnapshotRequest&
                             Reply<v1::Snapshot> reply) {
   run<v1::Snapshot>(caller, {"take", Role::kTake, Where::kLoop}, validate(request),
                     std::move(reply), [this, caller, request](const auto& done) {
-                      recorder_.take(request, caller.name, [caller, done](auto snapshot) {
+                      const auto slot = snapshot_quota_.take(caller.identity);
+                      if (!slot) return done(fail(slot.error()));
+                      recorder_.take(request, caller.name, [caller, done, slot](auto snapshot) {
                         if (!snapshot) return done(std::move(snapshot));
                         audit(caller, "take", "took snapshot " + snapshot->id());
                         done(as_seen_by(caller, std::move(*snapshot)));

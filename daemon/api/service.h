@@ -72,6 +72,7 @@ class Service {
   Mailbox loop_;
   RateLimiter rate_{kRequestsPerSecond, kRequestBurst};
   RateLimiter status_rate_{kRequestsPerSecond, kRequestBurst};
+  Quota snapshot_quota_{"snapshots in progress", kSnapshots};
   Quota loan_quota_{"loans", kLoans};
   // Loop thread only. Kept here and not in the streams, so that they end before the recorder does.
   std::map<const Loan*, Token> loans_;
