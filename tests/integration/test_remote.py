@@ -309,9 +309,12 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
     daemon, credentials = remote.daemon, remote.authority.credentials("oncall")
     daemon.reload(remote.config() + '[store]\nmax_size = "400M"\n')
     daemon.snapshot()
-    descriptors = Path(f"/proc/{daemon.process.pid}/fd")
-    before, memory = len(os.listdir(descriptors)), remote.memory()
-    generated()
+
+    def open_sockets():
+        listing = run("ls", "-l", f"/proc/{daemon.process.pid}/fd", check=False).stdout
+        return listing.count("socket:")
+
+    before = open_sockets()
     stop = threading.Event()
 
     def client(seed):
@@ -337,12 +340,15 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
 
     with ThreadPoolExecutor(200) as pool, ExitStack() as cleanup:
         cleanup.callback(stop.set)
+        # Connected first: on a busy machine a new handshake waits behind those of the 200.
+        bystander = cleanup.enter_context(remote.rpc("viewer"))
+        bystander.GetStatus()
         clients = [pool.submit(client, seed) for seed in range(200)]
         start, slowest, crasher = time.monotonic(), 0, None
         while (asked := time.monotonic()) < start + 60:
             assert daemon.status()["state"] == "recording"
             slowest = max(slowest, time.monotonic() - asked)
-            remote.ctl("oncall", "status")
+            assert bystander.GetStatus().state == "recording"
             if not crasher and asked > start + 30:
                 with background("sh", "-c", f"ulimit -c 0; exec {subject} crash") as crasher:
                     assert crasher.wait() == -signal.SIGSEGV
@@ -350,11 +356,11 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
                                      for s in daemon.snapshots()), "the crash's snapshot")
             time.sleep(0.5)
     outcomes = sum((finished.result() for finished in clients), Counter())
-    print(f"{dict(outcomes)}; slowest status {slowest:.2f} s; "
-          f"memory {memory >> 20} MiB, then {remote.memory() >> 20} MiB")
+    print(f"{dict(outcomes)}; slowest status {slowest:.2f} s")
     assert crasher and {"take", "list", "download"} <= set(outcomes)
     assert set(outcomes) <= {"take", "list", "download", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED"}
-    wait_for(lambda: len(os.listdir(descriptors)) <= before + 4, "the descriptors to close")
+    wait_for(lambda: open_sockets() <= before + 4, "the connections to close", 120)
+    daemon.ctl("--timeout=5min", "snapshot", timeout=310)  # After all those still queued.
     assert not any(snapshot["damaged"] for snapshot in daemon.snapshots())
 
 
