@@ -428,12 +428,12 @@ Result<Token> Recorder::lend(v1::LendResponse& response) {
   if (Token loan = loan_.lock()) return loan;
   rings_.withhold_pt("lent", "Intel PT was lent to another program");
   publish("state_changed", "Intel PT is lent");
-  const Token loan{this, [this, alive = alive_](void*) {
-                     if (!*alive) return;
-                     rings_.release_pt("lent");
-                     persist();
-                     publish("state_changed", "the loan of Intel PT has ended");
-                   }};
+  Token loan{this, [this, alive = alive_](void*) {
+               if (!*alive) return;
+               rings_.release_pt("lent");
+               persist();
+               publish("state_changed", "the loan of Intel PT has ended");
+             }};
   loan_ = loan;
   return loan;
 }

@@ -71,7 +71,7 @@ class Dispatcher {
   bool is_repeat(const Incident& incident, const Process* process) const;
   bool admit(Rule& rule, const Incident& incident, const Subject& subject, bool excluded);
   state::Job make_job(Incident& incident, const Subject& subject, const Process* process,
-                      const TriggerConfig& trigger);
+                      const TriggerConfig& config);
 
   Loop& loop_;
   PerfClock& clock_;

@@ -89,7 +89,7 @@ KEEP void all(int rounds) {
 }  // namespace work
 
 int main(int argc, char** argv) {
-  const int rounds = argc > 1 ? std::atoi(argv[1]) : 100;
+  const int rounds = argc > 1 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 100;
   std::signal(SIGUSR1, work::handler);
   std::thread other{work::all, rounds};
   work::all(rounds);
