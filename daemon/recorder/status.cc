@@ -229,7 +229,9 @@ void Recorder::on_loss(const v1::Loss& loss) {
 void Recorder::announce_removal(const std::string& id, const std::string& why) {
   v1::Event event;
   event.mutable_snapshot()->set_id(id);
-  publish("snapshot_deleted", fmt::format("removed snapshot {}: {}", id, why), std::move(event));
+  const std::string message = fmt::format("removed snapshot {}: {}", id, why);
+  log::info("{}", message);
+  publish("snapshot_deleted", message, std::move(event));
 }
 
 }  // namespace itrace
