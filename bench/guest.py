@@ -23,7 +23,12 @@ def run_in_guest(script: str, shared: Path) -> str:
 
 
 def recorded_trace() -> Path:
-    """A folder with stock perf's trace of programs/words.cc, and its code. It is made once."""
+    """A folder with stock perf's trace of programs/words.cc, and its code. It is made once.
+
+    ITRACE_BENCH_TRACE names another folder with a `perf.data` and a `buildid`, to use in its place.
+    """
+    if given := os.environ.get("ITRACE_BENCH_TRACE"):
+        return Path(given)
     recipe = RECORD.encode() + (ROOT / "bench/programs/words.cc").read_bytes()
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "itraced"
     folder = cache / f"bench-trace-{hashlib.sha256(recipe).hexdigest()[:12]}"

@@ -34,8 +34,8 @@ def calls(folder: Path) -> None:
     lines = [run(*command).count("\n") for command in ([*export, "1"], script)]
     if abs(lines[0] / lines[1] - 1) > 0.05:
         raise Failure(f"itracectl printed {lines[0]} lines, and perf {lines[1]}")
-    print(f"  ({int(summary(trace / 'perf.data')['instructions']):,} instructions of C++ from the "
-          f"PT model; {lines[0]:,} lines, and {lines[1]:,} from perf)")
+    print(f"  ({int(summary(trace / 'perf.data')['instructions']):,} instructions; "
+          f"{lines[0]:,} lines, and {lines[1]:,} from perf)")
     one, two, peer = interleave(7, lambda: timed(*ONE_CORE, *export, 1), lambda: timed(*export, 2),
                                 lambda: timed(*ONE_CORE, *script))
     report_times("itracectl export, one core", one)
