@@ -80,11 +80,14 @@ def rest(folder: Path) -> None:
         keep_busy(folder, 2.5)
         daemon.ctl("snapshot")
         settle(daemon)
+        records = daemon.counter("sideband_records")
         for _ in range(3):
             before = recorder_cpu_seconds(daemon), usage.cpu_seconds(perf.process.pid)
             time.sleep(window)
             ours.append(100 * (recorder_cpu_seconds(daemon) - before[0]) / window)
             peer.append(100 * (usage.cpu_seconds(perf.process.pid) - before[1]) / window)
+        report("forks, execs and mappings meanwhile", daemon.counter("sideband_records") - records,
+               "")
         report("itraced: share of a core", ours, "%", at_most=0.1)
         report("itraced: private memory", private_mib(daemon), "MiB", at_most=30)
         report("perf record: share of a core", peer, "%")

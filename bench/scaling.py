@@ -52,13 +52,12 @@ def rings(folder: Path) -> None:
             sampling.buffer_per_cpu = "{8 if times == 1 else 128}M" """
         with Daemon(folder / str(times), config) as daemon:
             settle(daemon)
-            daemon.ctl("pause")
-            daemon.ctl("resume")
             keep_busy(folder, 2)
             daemon.ctl("pause")
             figures = daemon_figures(daemon, Caller(daemon))
             size = int(daemon.json("info", "latest")["perf_data_bytes"])
-            return {("size of the snapshot", "MiB"): [size / MIB], **figures}
+            report("size of the snapshot" if times == 1 else "  at ten times", size / MIB, "MiB")
+            return figures
 
     compare(measure)
 
