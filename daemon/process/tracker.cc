@@ -19,8 +19,8 @@ using namespace std::chrono_literals;
 constexpr auto kQuickPoll = 5ms;
 constexpr auto kStormPoll = 25ms;
 constexpr int kQuickRounds = 20;
-// By then a daemon has usually dropped its privileges and joined its cgroup.
-constexpr auto kSecondLook = 200ms;
+// The first look may catch an exec half done, with no command line yet, and a storm skips it.
+constexpr auto kSecondLook = 30ms;
 constexpr std::size_t kMaxYoung = 16384;
 constexpr std::uint64_t kSmallestJournal = 8 * kMiB;
 
@@ -378,7 +378,7 @@ void Tracker::fetch_command_lines(const std::vector<std::int32_t>& pids) {
 }
 
 void Tracker::inspect_survivors() {
-  drain();
+  if (!poll_timer_.pending()) drain();
   std::vector<std::int32_t> pids;
   for (const auto now = std::chrono::steady_clock::now();
        !young_.empty() && young_.front().due <= now; young_.pop_front()) {
