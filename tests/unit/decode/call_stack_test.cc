@@ -36,7 +36,7 @@ class Transcript final : public FlowSink {
   }
   Transcript& begin(std::uint64_t to) { return step(Kind::kBegin, 0, to); }
   Transcript& stop(std::uint64_t resume) { return step(Kind::kEnd, 0, resume); }
-  Transcript& gap() { return step(Kind::kGap, 0, 0); }
+  Transcript& lose() { return step(Kind::kGap, 0, 0); }
   Transcript& call(std::uint64_t from, std::uint64_t to) { return step(Kind::kCall, from, to); }
   Transcript& ret(std::uint64_t to) { return step(Kind::kReturn, 0, to); }
   Transcript& jump(std::uint64_t to) { return step(Kind::kIndirectJump, 0, to); }
@@ -124,10 +124,10 @@ TEST(CallStack, AResumedCoroutineIsNotCalledAgain) {
 
 TEST(CallStack, AGapKeepsTheOuterFrames) {
   Transcript left;
-  left.begin(kMain).call(kMain + 1, kF).call(kF + 1, kG).gap().begin(kF + 9).ret(kMain + 6);
+  left.begin(kMain).call(kMain + 1, kF).call(kF + 1, kG).lose().begin(kF + 9).ret(kMain + 6);
   EXPECT_EQ(left.finish(), "f( g( )g )f )main?");
   Transcript entered;
-  entered.begin(kMain).call(kMain + 1, kF).gap().begin(kG + 9).ret(kF + 9).ret(kMain + 6);
+  entered.begin(kMain).call(kMain + 1, kF).lose().begin(kG + 9).ret(kF + 9).ret(kMain + 6);
   EXPECT_EQ(entered.finish(), "f( g?( )g? )f )main?");
 }
 
