@@ -17,10 +17,8 @@ CPUS = sorted(os.sched_getaffinity(0))
 def keep_busy(folder: Path, seconds: float, crash: bool = False) -> None:
     """Runs C++ on every CPU. With `crash`, the one on the first CPU ends in SIGSEGV."""
     program = compile_program("words.cc", folder)
-    # The daemon saves only as much stack as there is. This makes every sample a full 8 KiB.
-    environment = {**os.environ, "PADDING": "x" * 8192}
     workers = [subprocess.Popen(words("taskset", "-c", cpu, program, "seconds", seconds,
-                                      *["crash"] * (crash and cpu == CPUS[0])), env=environment)
+                                      *["crash"] * (crash and cpu == CPUS[0])))
                for cpu in CPUS]
     for worker in workers:
         worker.wait()

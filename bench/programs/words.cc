@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <map>
@@ -31,6 +32,9 @@ const int* volatile nowhere = nullptr;
 
 int main(int argc, char** argv) {
   if (argc < 3) return 2;
+  // The daemon saves only as much stack as there is. This makes every sample a full 8 KiB.
+  std::array<volatile char, 8192> padding;
+  for (std::size_t at = 0; at < padding.size(); at += 512) padding[at] = 0;
   const bool timed = std::string{argv[1]} == "seconds";
   const double amount = std::strtod(argv[2], nullptr);
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>{amount};

@@ -193,11 +193,13 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
   for (const CodeFileToStore& entry : plan.files)
     bytes += kPageSize + (entry.new_build_id.empty() ? 0 : entry.code->size);
   ITRACE_TRY(pending, store.begin(manifest.id(), manifest.service(), bytes));
-  ITRACE_TRY(data, pending->create("perf.data"));
-  if (auto written = file.write(data.get()); !written) {
+  // Its write and its sync take about as long as the links and the manifest.
+  ITRACE_CHECK(pending->create_behind("perf.data", [&file](int fd) -> Result<> {
+    auto written = file.write(fd);
+    if (written) return {};
     written.error().remedy = "check the disk under the state directory, and its free space";
     return fail_in("perf.data", written.error());
-  }
+  }));
   for (const CodeFileToStore& entry : plan.files) {
     const auto stored = store_code(entry, code, *pending);
     // Somebody has deleted the copy. The rest is still worth having.

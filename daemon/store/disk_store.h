@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "daemon/loop/worker.h"
 #include "daemon/store/catalog.h"
 #include "daemon/store/code_shelf.h"
 #include "daemon/store/eviction.h"
@@ -120,6 +121,8 @@ class DiskStore final : public Store {
   StoreConfig config_;
   Entries entries_;
   std::map<std::string, std::int64_t> times_;  // By id.
+
+  Worker helper_{"itraced-sync", 16};
 };
 
 }  // namespace itrace

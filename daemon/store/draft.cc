@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <future>
 #include <set>
 #include <vector>
 
@@ -24,6 +25,9 @@ class Draft final : public PendingSnapshot {
       : layout_(layout), catalog_(catalog), id_(id), bytes_(bytes), host_(std::move(host)) {}
 
   ~Draft() override {
+    for (const auto* steps : {&fills_, &syncs_}) {
+      for (const auto& step : *steps) step.wait();
+    }
     if (!folder_ || published_) return;
     const auto gone = remove_tree(layout_.incomplete.get(), name_);
     if (!gone) log::warn("discarding snapshot {}: {}", id_, gone.error().describe());
@@ -44,14 +48,23 @@ class Draft final : public PendingSnapshot {
   }
 
   Result<UniqueFd> create(const std::string& name) override {
-    ITRACE_CHECK(make_parents(name));
-    ITRACE_TRY(file, open_at(folder_.get(), name, O_RDWR | O_CREAT | O_EXCL, 0600));
-    ITRACE_CHECK(layout_.share(folder_.get(), name, false));
+    ITRACE_TRY(file, open_new(name));
     // The same open file, so that no write error can be missed between its close and our sync.
     UniqueFd own{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)};
     if (!own) return fail_errno(errno, "opening a file of the snapshot");
     files_.emplace_back(name, std::move(own));
     return std::move(file);
+  }
+
+  Result<> create_behind(const std::string& name, std::function<Result<>(int)> fill) override {
+    ITRACE_TRY(opened, open_new(name));
+    const auto file = std::make_shared<UniqueFd>(std::move(opened));
+    const Step filled = hand_over([file, fill = std::move(fill)] { return fill(file->get()); });
+    fills_.push_back(filled);
+    syncs_.push_back(hand_over([file, name, filled] {
+      return filled.get().and_then([&] { return make_durable(file->get(), name); });
+    }));
+    return {};
   }
 
   Result<> link(const std::string& source, const std::string& name) override {
@@ -62,7 +75,7 @@ class Draft final : public PendingSnapshot {
   }
 
   // Each sync costs a disk flush, so only the written files and the list of snapshots get one. The
-  // folders and links were made before those, and a journal commits in order. Linked code is
+  // folders and links were made before the manifest, and a journal commits in order. Linked code is
   // durable already.
   Result<> publish(v1::Snapshot& manifest) override {
     if (published_) return fail(EINVAL, "the snapshot is already published");
@@ -76,9 +89,11 @@ class Draft final : public PendingSnapshot {
       return fail_in(kManifestName, wrote.error());
     }
     start_writeback();
+    for (const Step& filled : fills_) ITRACE_CHECK(filled.get());
     ITRACE_TRY(survey, catalog_.survey(folder_.get()));
     ITRACE_CHECK(host_.allow(survey.footprint.own_bytes + text.size()));  // With its index record.
     for (const auto& [name, fd] : files_) ITRACE_CHECK(make_durable(fd.get(), name));
+    for (const Step& synced : syncs_) ITRACE_CHECK(synced.get());
     ITRACE_CHECK(host_.commit(name_, manifest, survey));
     published_ = true;
     files_.clear();
@@ -87,6 +102,23 @@ class Draft final : public PendingSnapshot {
   }
 
  private:
+  using Step = std::shared_future<Result<>>;
+
+  // If the helper has too much to do, the work is done here and now.
+  Step hand_over(std::function<Result<>()> work) const {
+    const auto task = std::make_shared<std::packaged_task<Result<>()>>(std::move(work));
+    Step step = task->get_future().share();
+    if (!host_.helper->try_post([task] { (*task)(); })) (*task)();
+    return step;
+  }
+
+  Result<UniqueFd> open_new(const std::string& name) {
+    ITRACE_CHECK(make_parents(name));
+    ITRACE_TRY(file, open_at(folder_.get(), name, O_RDWR | O_CREAT | O_EXCL, 0600));
+    ITRACE_CHECK(layout_.share(folder_.get(), name, false));
+    return std::move(file);
+  }
+
   // The disk then works on all files at once, and while we do the rest.
   void start_writeback() {
     for (; started_ < files_.size(); ++started_) {
@@ -128,6 +160,8 @@ class Draft final : public PendingSnapshot {
   std::set<std::string> folders_;
   std::vector<std::pair<std::string, UniqueFd>> files_;
   std::size_t started_ = 0;
+  std::vector<Step> fills_;
+  std::vector<Step> syncs_;
   bool published_ = false;
 };
 

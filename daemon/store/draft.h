@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "daemon/loop/worker.h"
 #include "daemon/store/catalog.h"
 #include "daemon/store/store.h"
 
@@ -16,6 +17,8 @@ struct DraftHost {
   std::function<Result<>(std::uint64_t bytes)> allow;
   // Moves the finished folder, which has this name in `incomplete`, into place.
   std::function<Result<>(const std::string& name, v1::Snapshot&, const Catalog::Survey&)> commit;
+  // Runs tasks one after the other, on another thread.
+  Worker* helper = nullptr;
 };
 
 // `bytes` is the caller's estimate of the files that it will create. `layout` and `catalog` must

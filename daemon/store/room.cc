@@ -174,6 +174,7 @@ Result<std::unique_ptr<PendingSnapshot>> DiskStore::begin(const std::string& id,
     keep_to_share(key, reservation->bytes());
   }
   DraftHost host;
+  host.helper = &helper_;
   host.allow = [this, key, reservation](std::uint64_t total) -> Result<> {
     if (total <= reservation->bytes()) return {};
     const std::scoped_lock disk{disk_mutex_};

@@ -27,6 +27,9 @@ class PendingSnapshot {
 
   // Names are relative to the snapshot's folder; missing parents are made.
   virtual Result<UniqueFd> create(const std::string& name) = 0;
+  // The same, but `fill` writes the file on another thread, which then syncs it, while the caller
+  // goes on. What `fill` uses must outlive this object. Its failure comes from publish().
+  virtual Result<> create_behind(const std::string& name, std::function<Result<>(int fd)> fill) = 0;
   // Hard-links a file of the code cache.
   virtual Result<> link(const std::string& source, const std::string& name) = 0;
   // Writes the manifest, makes everything durable and moves the folder into place. Fills in the
