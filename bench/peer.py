@@ -56,7 +56,7 @@ class PerfRecord:
         while b"Dump " not in said:
             said += self._read(self.process.stderr.fileno())
         took = 1000 * (time.perf_counter() - began)
-        (file,) = self.output.parent.glob(f"{self.output.name}.*")
-        size = file.stat().st_size
-        file.unlink()  # Or the daemon's next sync might wait for it.
-        return took, size
+        # The file stays, as the daemon's do: fresh page cache costs more than what was just freed.
+        with max(self.output.parent.glob(f"{self.output.name}.*")).open("rb") as file:
+            os.fsync(file.fileno())  # Or the daemon's next sync might wait for it.
+            return took, os.fstat(file.fileno()).st_size

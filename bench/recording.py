@@ -135,7 +135,7 @@ def snapshot(folder: Path) -> None:
         settle(daemon)
         size = our_size()
         ours, peer, disk = interleave(
-            15, caller.snapshot, dump, lambda: write_and_sync(folder / "plain", size),
+            31, caller.snapshot, dump, lambda: write_and_sync(folder / "plain", size),
             before=lambda: keep_busy(folder, 1.2))
         report(f"itraced, {our_size() / MIB:.1f} MiB, synced", ours, "ms")
     report(f"perf record, {sizes[-1]:.1f} MiB, not synced", peer, "ms")
