@@ -16,6 +16,12 @@ constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 // A memory file ends in the index and then its length.
 using IndexLength = std::uint64_t;
 
+// One call costs far less than a fault for each page.
+void populate(MutableBytes bytes) {
+  const std::size_t skew = reinterpret_cast<std::uintptr_t>(bytes.data()) % kPageSize;
+  ::madvise(bytes.data() - skew, bytes.size() + skew, MADV_POPULATE_WRITE);
+}
+
 void note_record(Mentions& mentions, Bytes record) {
   const Origin origin = origin_of(record);
   note_mention(mentions, origin.pid, origin.tid, origin.time);
@@ -52,7 +58,8 @@ Result<std::shared_ptr<Capture>> Capture::take(const Order& order, PerfClock& cl
   if (fd && ::ftruncate(fd.get(), static_cast<off_t>(room)) != 0) fd.reset();
   ITRACE_TRY(buffer, Mapping::create(fd.get(), room, kReadWrite,
                                      fd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS));
-  ::madvise(buffer.bytes().data(), room, MADV_HUGEPAGE);
+  // To find a huge page the kernel may stop to compact memory, and move other programs' pages.
+  ::madvise(buffer.bytes().data(), room, MADV_NOHUGEPAGE);
   ::madvise(buffer.bytes().data(), room, MADV_DONTDUMP);  // Other people's memory.
   ::madvise(buffer.bytes().data(), room, MADV_DONTFORK);
 
@@ -92,7 +99,7 @@ void Capture::copy_traces(const Order& order, PerfClock& clock) {
   }
   if (traces.empty()) return;
   // Page faults come before the stop, so that the rings wait for nothing but memcpy.
-  ::madvise(unused_.data(), room, MADV_POPULATE_WRITE);
+  populate(unused_.first(room));
 
   stopped_at_ns_ = clock.now();
   for (const auto& [group, ring] : traces) group->main().disable();
@@ -122,7 +129,8 @@ void Capture::copy_records(const Group& group, state::Capture::Ring& ring) {
   const PerfEvent& event = group.records();
   const std::uint32_t type =
       group.kind() == GroupKind::kSampling ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH_CPU_WIDE;
-  // Copies are packed downwards from the buffer's end, so that only the pages in use are touched.
+  // Copies are packed downwards from the buffer's end, so that few unused pages are touched.
+  populate(unused_.last(std::min<std::uint64_t>(-event.head(), event.data().size())));
   const BackwardCopy copy =
       copy_backward(event.data(), event.head(), event.spec().attr, type, unused_, [&] {
         // These records are written with interrupts off, and read() interrupts their CPU.
