@@ -128,8 +128,8 @@ def snapshot(folder: Path) -> None:
     def our_size() -> int:
         return int(daemon.json("info", "latest")["perf_data_bytes"])
 
-    with (Daemon(folder, NO_PT + 'sampling.buffer_per_cpu = "4M"') as daemon,
-          PerfRecord(folder, "4M") as perf):
+    same_rings = NO_PT + 'scheduler.enabled = false\nsampling.buffer_per_cpu = "4M"'
+    with Daemon(folder, same_rings) as daemon, PerfRecord(folder, "4M") as perf:
         keep_busy(folder, 1.2)
         caller = Caller(daemon)
         settle(daemon)
