@@ -1,3 +1,4 @@
 add_subdirectory(base)
 add_subdirectory(snapshot)
 add_subdirectory(decode)
+add_subdirectory(tls)

@@ -5,13 +5,12 @@ target_link_libraries(itracectl PRIVATE itrace_base CLI11::CLI11)
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS "-O1;-g0")
 
 # The commands that talk to the daemon.
-find_package(OpenSSL REQUIRED)
 set(daemon_commands child.cc client.cc client_setup.cc describe.cc download.cc hosts.cc info.cc
     output.cc perf.cc recorder.cc since.cc snapshots.cc status.cc triggers.cc)
 target_sources(itracectl PRIVATE ${daemon_commands})
 set_source_files_properties(${daemon_commands} PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(itracectl PRIVATE itrace_proto_grpc itrace_snapshot itrace_symbols
-                                        OpenSSL::Crypto)
+                                        itrace_tls)
 
 # show
 target_sources(itracectl PRIVATE show.cc)

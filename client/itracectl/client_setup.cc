@@ -1,35 +1,15 @@
 #include "client/itracectl/client_setup.h"
 
-#include <openssl/pem.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-
-#include <memory>
 
 #include "lib/base/text.h"
+#include "lib/base/unix_address.h"
+#include "lib/tls/pem.h"
 
 namespace itrace::ctl {
-namespace {
-
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-Owned<BIO> reader(const std::string& text) {
-  return {::BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), ::BIO_free_all};
-}
-
-int no_passphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
-
-Owned<X509> first_certificate(const std::string& pem) {
-  return {::PEM_read_bio_X509(reader(pem).get(), nullptr, no_passphrase, nullptr), ::X509_free};
-}
-
-}  // namespace
 
 Result<UniqueFd> connect_unix(const std::string& path, Duration timeout) {
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (path.size() >= sizeof(address.sun_path)) return fail_errno(ENAMETOOLONG, path);
-  path.copy(address.sun_path, path.size());
+  ITRACE_TRY(address, unix_address(path, "--socket"));
   UniqueFd socket{::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   const timeval limit{std::chrono::ceil<std::chrono::seconds>(timeout).count(), 0};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
@@ -65,17 +45,15 @@ Result<ClientCertificates> load_client_certificates(const Globals& globals) {
   ITRACE_TRY(certificate_pem, read_file(globals.certificate));
   ITRACE_TRY(key_pem, read_file(globals.key));
   ITRACE_TRY(ca_pem, read_file(globals.ca));
-  const auto certificate = first_certificate(certificate_pem);
-  if (!certificate) return fail(EINVAL, globals.certificate + " holds no PEM certificate");
-  if (!first_certificate(ca_pem)) return fail(EINVAL, globals.ca + " holds no PEM certificate");
-  const Owned<EVP_PKEY> key{
-      ::PEM_read_bio_PrivateKey(reader(key_pem).get(), nullptr, no_passphrase, nullptr),
-      ::EVP_PKEY_free};
-  if (!key || ::X509_check_private_key(certificate.get(), key.get()) != 1) {
+  const PemFindings found = examine_pem(certificate_pem, key_pem, ca_pem);
+  if (!found.has_certificate)
+    return fail(EINVAL, globals.certificate + " holds no PEM certificate");
+  if (!found.has_authority) return fail(EINVAL, globals.ca + " holds no PEM certificate");
+  if (!found.key_fits) {
     return fail(EINVAL, globals.key + " does not hold the key of " + globals.certificate,
                 "give it as PEM, without a passphrase");
   }
-  if (::X509_cmp_current_time(::X509_get0_notAfter(certificate.get())) < 0) {
+  if (found.expired) {
     return fail(EKEYEXPIRED, globals.certificate + " has expired", "get a new certificate");
   }
   return ClientCertificates{std::move(certificate_pem), std::move(key_pem), std::move(ca_pem)};

@@ -1,4 +1,3 @@
-find_package(OpenSSL REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 pkg_check_modules(SDBUS REQUIRED IMPORTED_TARGET sdbus-c++>=1.2)
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto REQUIRED
@@ -28,7 +27,7 @@ itrace_library(itrace_api
           dbus_authority.cc dbus_connection.cc dbus_endpoint.cc dbus_object.cc dbus_sleep.cc
           dbus_values.cc feeder.cc
   USES itrace_base itrace_config itrace_loop itrace_proto_recorder itrace_proto_standard
-       itrace_snapshot itrace_store OpenSSL::Crypto PkgConfig::GRPC PkgConfig::PROMETHEUS
+       itrace_snapshot itrace_store itrace_tls PkgConfig::GRPC PkgConfig::PROMETHEUS
        PkgConfig::SDBUS)
 string(REGEX MATCH "^[0-9]+" sdbus_major ${SDBUS_VERSION})
 set_source_files_properties(dbus_connection.cc PROPERTIES

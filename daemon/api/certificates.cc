@@ -1,27 +1,13 @@
 #include "daemon/api/certificates.h"
 
-#include <openssl/err.h>
-#include <openssl/pem.h>
 #include <sys/stat.h>
 
 #include "lib/base/fd.h"
 #include "lib/base/log.h"
+#include "lib/tls/pem.h"
 
 namespace itrace::api {
 namespace {
-
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-Owned<BIO> reader(const std::string& text) {
-  return {::BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), ::BIO_free_all};
-}
-
-int no_passphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
-
-Owned<X509> first_certificate(const std::string& pem) {
-  return {::PEM_read_bio_X509(reader(pem).get(), nullptr, no_passphrase, nullptr), ::X509_free};
-}
 
 Result<std::string> read_setting(std::string_view key, const std::string& path) {
   const auto context = fmt::format("[remote] {}", key);
@@ -33,27 +19,24 @@ Result<std::string> read_setting(std::string_view key, const std::string& path) 
 }
 
 Result<> check(const RemoteConfig& config, const PemFiles& files) {
-  const auto certificate = first_certificate(files.certificate);
-  if (!certificate) {
+  const PemFindings found = examine_pem(files.certificate, files.key, files.client_ca);
+  if (!found.has_certificate) {
     return fail(EINVAL, "[remote] certificate: " + config.certificate + " holds no certificate",
                 "give a PEM file");
   }
-  if (!first_certificate(files.client_ca)) {
+  if (!found.has_authority) {
     return fail(EINVAL, "[remote] client_ca: " + config.client_ca + " holds no certificate",
                 "give a PEM file");
   }
-  const Owned<EVP_PKEY> key{
-      ::PEM_read_bio_PrivateKey(reader(files.key).get(), nullptr, no_passphrase, nullptr),
-      ::EVP_PKEY_free};
-  if (!key) {
+  if (!found.has_key) {
     return fail(EINVAL, "[remote] key: " + config.key + " holds no private key",
                 "give a PEM file without a passphrase");
   }
-  if (::X509_check_private_key(certificate.get(), key.get()) != 1) {
+  if (!found.key_fits) {
     return fail(EINVAL, "[remote] key: " + config.key + " is not the key of " + config.certificate);
   }
   // Only a warning, since it must not keep the daemon from recording.
-  if (::X509_cmp_current_time(::X509_get0_notAfter(certificate.get())) < 0) {
+  if (found.expired) {
     log::warn("[remote] certificate: {} has expired; clients will refuse it", config.certificate);
   }
   return {};
@@ -77,9 +60,7 @@ Result<PemFiles> load_pem_files(const RemoteConfig& config) {
   ITRACE_TRY(key, read_setting("key", config.key));
   ITRACE_TRY(client_ca, read_setting("client_ca", config.client_ca));
   PemFiles files{std::move(certificate), std::move(key), std::move(client_ca)};
-  auto checked = check(config, files);
-  ::ERR_clear_error();  // gRPC would take what is left on this thread for a failure of its own.
-  ITRACE_CHECK(std::move(checked));
+  ITRACE_CHECK(check(config, files));
   return files;
 }
 

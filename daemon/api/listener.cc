@@ -5,11 +5,11 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <array>
 
 #include "lib/base/log.h"
+#include "lib/base/unix_address.h"
 
 namespace itrace::api {
 namespace {
@@ -34,11 +34,7 @@ void set_option(int socket, int level, int name, int value) {
 }  // namespace
 
 Result<UniqueFd> listen_unix(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (path.size() >= sizeof(address.sun_path)) {
-    return fail_errno(ENAMETOOLONG, "listening on " + path, "use a shorter --runtime-dir");
-  }
-  path.copy(address.sun_path, path.size());
+  ITRACE_TRY(address, unix_address(path));
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
 
   const UniqueFd probe{::socket(AF_UNIX, SOCK_STREAM | kSocketFlags, 0)};

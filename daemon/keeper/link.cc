@@ -7,6 +7,7 @@
 
 #include "daemon/loop/spawn.h"
 #include "lib/base/log.h"
+#include "lib/base/unix_address.h"
 
 namespace itrace {
 namespace {
@@ -31,7 +32,7 @@ KeeperLink::KeeperLink(Loop& loop, std::string runtime_dir, bool supervised,
 // Connects and asks for the list, starting a keeper for the next attempt if there is none.
 Result<> KeeperLink::connect() {
   std::erase_if(children_, [](int pid) { return ::waitpid(pid, nullptr, WNOHANG) != 0; });
-  ITRACE_TRY(address, keeper::unix_address(keeper::socket_path(runtime_dir_)));
+  ITRACE_TRY(address, unix_address(keeper::socket_path(runtime_dir_)));
   UniqueFd socket{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
   if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
     const int cause = errno;

@@ -17,6 +17,7 @@
 
 #include "daemon/keeper/protocol.h"
 #include "lib/base/mapping.h"
+#include "lib/base/unix_address.h"
 
 namespace itrace::keeper {
 namespace {

@@ -72,17 +72,6 @@ Result<Received> receive(int socket) {
 
 std::string socket_path(const std::string& runtime_dir) { return runtime_dir + "/keeper.sock"; }
 
-Result<sockaddr_un> unix_address(const std::string& path) {
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  if (path.size() >= sizeof address.sun_path) {
-    return fail(ENAMETOOLONG, path + " is too long for a unix socket",
-                "choose a shorter --runtime-dir");
-  }
-  path.copy(address.sun_path, path.size());
-  return address;
-}
-
 Result<int> trusted_peer(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;

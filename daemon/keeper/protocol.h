@@ -3,8 +3,6 @@
 // A running keeper outlives upgrades of the daemon, so every later daemon must speak version 1.
 #pragma once
 
-#include <sys/un.h>
-
 #include <cstdint>
 #include <string>
 
@@ -49,7 +47,6 @@ Result<> send(int socket, const Message& message, int fd = -1);
 Result<Received> receive(int socket);
 
 std::string socket_path(const std::string& runtime_dir);
-Result<sockaddr_un> unix_address(const std::string& path);
 
 // The peer's pid, provided that it runs as root or as our own user.
 Result<int> trusted_peer(int socket);

@@ -17,6 +17,7 @@
 #include "daemon/store/store.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/base/unix_address.h"
 
 namespace itrace {
 namespace {
@@ -56,7 +57,7 @@ Result<UniqueFd> claim_runtime_dir(const std::string& path) {
   if (error)
     return fail_errno(error.value(), "creating " + printable(path),
                       "run as root, or choose another --runtime-dir");
-  ITRACE_CHECK(keeper::unix_address(path + "/" ITRACE_REQUEST_SOCKET_NAME));
+  ITRACE_CHECK(unix_address(path + "/" ITRACE_REQUEST_SOCKET_NAME));
   auto lock = open_file(path + "/itraced.lock", O_RDWR | O_CREAT, 0600);
   if (!lock)
     return fail(lock.error().code, lock.error().message,

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "daemon/keeper/protocol.h"
+#include "lib/base/unix_address.h"
 
 namespace itrace {
 namespace {
@@ -33,7 +33,7 @@ Result<std::unique_ptr<RequestSocket>> RequestSocket::open(Loop& loop,
   const std::string folder = path.substr(0, path.rfind('/'));
   ::mkdir(folder.c_str(), 0755);
   ::chmod(folder.c_str(), 0755);
-  ITRACE_TRY(address, keeper::unix_address(path));
+  ITRACE_TRY(address, unix_address(path));
   UniqueFd listener{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
   ::unlink(path.c_str());
   if (::bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||

@@ -1,5 +1,5 @@
 configure_file(version.h.in version.h)
 itrace_library(itrace_base
-  SOURCES cgroup.cc error.cc fd.cc log.cc mapping.cc match.cc text.cc units.cc
+  SOURCES cgroup.cc error.cc fd.cc log.cc mapping.cc match.cc text.cc units.cc unix_address.cc
   USES fmt::fmt tl::expected spdlog::spdlog PkgConfig::SYSTEMD)
 target_include_directories(itrace_base PUBLIC ${PROJECT_BINARY_DIR})
