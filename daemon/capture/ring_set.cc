@@ -33,20 +33,21 @@ void RingSet::inspect(Cpus cpus, bool thorough) {
       losses_.begin({"all", cpu, "cpu_offline", fmt::format("CPU {} was offline", cpu)}, now);
     }
   }
-  find_stopped(thorough);
+  find_stopped(rota_.take_turn(cpus_, thorough, now));
   close_unwanted();
   open_missing();
-  inspected_ns_ = now;
+  inspected_ns_ = rota_.all_seen_since();
 }
 
 // Hotplug detaches a CPU's events for good, yet every ioctl on them still succeeds. Only their
 // clocks give it away.
-void RingSet::find_stopped(bool thorough) {
+void RingSet::find_stopped(const std::vector<int>& cpus) {
   std::vector<Group*> suspects;
   for (const auto& [key, group] : groups_) {
     if (!cpus_.is_online(group->cpu())) group->dead = true;
-    if (group->dead || (!thorough && cpus_.is_isolated(group->cpu()))) continue;
+    if (group->dead) continue;
     if (group->kind() == GroupKind::kPt) group->drain_trace_stops();
+    if (!std::binary_search(cpus.begin(), cpus.end(), group->cpu())) continue;
     if (paused_ && is_source(group->kind())) continue;
     if (!group->fired() && !group->advancing()) suspects.push_back(group.get());
   }

@@ -8,6 +8,7 @@
 
 #include "daemon/capture/clock.h"
 #include "daemon/capture/layout.h"
+#include "daemon/capture/rota.h"
 
 namespace itrace {
 
@@ -36,7 +37,7 @@ class RingSet {
   // Replaces the groups that differ from `layout`, and opens those that are missing.
   void apply(Layout layout, Cpus cpus);
   // Follows hotplug, revives or replaces events that have stopped, and tries again where opening
-  // failed. Isolated CPUs are interrupted only if `thorough`.
+  // failed. Unless `thorough`, only the CPUs whose turn it is are interrupted.
   void inspect(Cpus cpus, bool thorough);
 
   // Starts or stops every source.
@@ -67,7 +68,7 @@ class RingSet {
   const GroupSpec* wanted(const Key& key) const;
   void close_unwanted();
   void open_missing();
-  void find_stopped(bool thorough);
+  void find_stopped(const std::vector<int>& cpus);
 
   PerfClock& clock_;
   LossLog& losses_;
@@ -78,6 +79,7 @@ class RingSet {
   std::map<GroupKind, Error> failures_;
   std::set<std::string> pt_withheld_;
   bool paused_ = false;
+  Rota rota_;
   std::uint64_t inspected_ns_ = 0;  // All was well then.
 };
 

@@ -1,9 +1,12 @@
 """History that outlives the daemon, the keeper, or a configuration."""
 
+import ctypes
+import fcntl
 import os
 import random
 import signal
 import socket
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -93,6 +96,31 @@ def test_when_both_die_recording_starts_afresh_and_says_so(start_daemon):
     assert not status["adopted"] and event_ids(daemon) != ids
     assert "fresh_start" in reasons(status) & reasons(daemon.snapshot())
     assert "afresh" in daemon.log()
+
+
+def disable_event(holder, event_id):
+    """Stops a perf event behind the daemon's back, through a process that holds it."""
+    pidfd_getfd, ioc_id, ioc_disable = 438, 0x80082407, 0x2401
+    process = os.pidfd_open(holder)
+    for link in Path(f"/proc/{holder}/fd").iterdir():
+        if os.readlink(link) == "anon_inode:[perf_event]":
+            event = ctypes.CDLL(None).syscall(pidfd_getfd, process, int(link.name), 0)
+            if struct.unpack("Q", fcntl.ioctl(event, ioc_id, bytes(8))) == (int(event_id),):
+                fcntl.ioctl(event, ioc_disable, 0)
+            os.close(event)
+    os.close(process)
+
+
+def test_an_event_that_has_stopped_is_restarted_and_the_gap_reported(start_daemon, scratch):
+    program = build(scratch)
+    daemon = start_daemon(ROOMY)
+    ids = event_ids(daemon)
+    disable_event(daemon.status()["keeper_pid"], ids["sampling"][0])
+    (loss,) = wait_for(lambda: daemon.status()["losses"], "the watchdog")
+    assert (loss["source"], loss["cpu"], loss["reason"]) == ("sampling", 0, "stalled")
+    pid = finish(program, "exit", cpu=0)
+    assert_worked(daemon.snapshot(), pid)
+    assert event_ids(daemon) == ids
 
 
 def test_the_keeper_speaks_to_root_alone(start_daemon):

@@ -10,6 +10,7 @@
 
 #include "daemon/capture/layout.h"
 #include "daemon/capture/ring.h"
+#include "daemon/capture/rota.h"
 
 namespace itrace {
 namespace {
@@ -238,6 +239,40 @@ TEST(PerfEvent, AdoptionFindsTheSizeOfALiveRingAndKnowsAFreedOne) {
     first = fail(0, "unmapped");
     EXPECT_EQ(PerfEvent::adopt(std::move(last_copy), without_size, true).error().code, ESTALE);
   }
+}
+
+Cpus many_cpus(int count) {
+  Cpus cpus;
+  for (int cpu = 0; cpu < count; ++cpu) cpus.online.push_back(cpu);
+  cpus.present = cpus.online;
+  return cpus;
+}
+
+TEST(Rota, ASmallMachineIsSeenWholeAtEachTurnButForItsIsolatedCpus) {
+  Cpus cpus = many_cpus(4);
+  cpus.isolated = {2};
+  Rota rota;
+  EXPECT_EQ(rota.take_turn(cpus, true, 10), cpus.online);
+  EXPECT_EQ(rota.take_turn(cpus, false, 20), (std::vector{0, 1, 3}));
+  EXPECT_EQ(rota.all_seen_since(), 20U);
+}
+
+TEST(Rota, ALargeMachineIsSeenInTurns) {
+  const Cpus cpus = many_cpus(256);
+  Rota rota;
+  rota.take_turn(cpus, true, 1);
+  std::vector<int> seen;
+  for (std::uint64_t now = 2; seen.size() < 256; ++now) {
+    EXPECT_EQ(rota.all_seen_since(), 1U);
+    const std::vector<int> turn = rota.take_turn(cpus, false, now);
+    ASSERT_EQ(turn.size(), Rota::kCpusPerTurn);
+    seen.insert(seen.end(), turn.begin(), turn.end());
+  }
+  EXPECT_EQ(seen, cpus.online);
+  EXPECT_EQ(rota.all_seen_since(), 2U);
+  // One that has gone offline is no longer waited for.
+  rota.take_turn(many_cpus(2), false, 100);
+  EXPECT_EQ(rota.all_seen_since(), 100U);
 }
 
 }  // namespace
