@@ -40,12 +40,6 @@ Tracker::Tracker(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, 
       young_timer_(loop),
       rescan_timer_(loop) {}
 
-bool Tracker::is_excluded(const Process& process, std::int32_t tid) const {
-  return !exclude_.empty() && process.ever(tid, [this](const Subject& subject) {
-    return exclude_.matches_any(subject);
-  });
-}
-
 bool Tracker::replay() {
   if (journal_.size() == 0) return false;
   state::Change change;
@@ -273,7 +267,7 @@ std::optional<MappedFile> Tracker::choose_mapper(const ProcessTable::Unsaved& un
       if (place.has_cgroup() && (!process->cgroup || *process->cgroup != place.cgroup()))
         identify(std::move(place));
     }
-    if (is_excluded(*process, process->pid)) continue;
+    if (process->is_excluded(process->pid, exclude_)) continue;
     chosen = process;
     file.pid = mapper->pid;
     file.start = mapper->start;

@@ -27,8 +27,7 @@ class Tracker {
           Ledger journal, Hooks hooks);
 
   void set_exclude(Matcher exclude) { exclude_ = std::move(exclude); }
-  bool is_excluded(const Process& process, std::int32_t tid) const;
-  bool excludes_any() const { return !exclude_.empty(); }
+  const Matcher& exclude() const { return exclude_; }
 
   // At start-up, once the rings are adopted: rebuilds the table from the journal. False if there
   // was none.

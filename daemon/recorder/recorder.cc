@@ -200,7 +200,6 @@ Result<> Recorder::begin(const Config& config) {
 Result<Layout> Recorder::take_config(const Config& config) {
   config_ = config;
   tracker_->set_exclude(config.exclude);
-  pipeline_->set_exclude(config.exclude);
   dispatcher_->configure(config.triggers);
   handled_signals_ = dispatcher_->wants_handled_signals();
   return layout_for(config, handled_signals_);

@@ -298,11 +298,11 @@ void Pipeline::gather_code(const JobPtr& job) {
   job->input = std::make_shared<SnapshotInput>();
   SnapshotInput& input = *job->input;
   input.processes = tracker_.table().extract(job->mentions);
-  input.exclude = exclude_;
+  input.exclude = tracker_.exclude();
   std::set<std::int32_t> pids;
   for (const auto& [tid, mention] : std::exchange(job->mentions, {})) pids.insert(mention.pid);
 
-  Selector selector{job->header(), exclude_, input.processes, {}};
+  Selector selector{job->header(), input.exclude, input.processes, {}};
   std::set<const CodeFile*> unsaved;
   std::unordered_set<const Region*> seen;
   for (const auto& [pid, programs] : input.processes.by_pid) {

@@ -37,8 +37,6 @@ class Pipeline {
   Pipeline(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, Tracker& tracker,
            Store& store, CodeCache& code, const Abilities& abilities, Hooks hooks);
 
-  void set_exclude(Matcher exclude) { exclude_ = std::move(exclude); }
-
   // A job with nothing but its id, and the time of its trigger.
   state::Job new_job(const std::string& kind, std::uint64_t time_ns);
   // A job that a client waits for. It dies with the daemon, as the client's call does.
@@ -98,7 +96,6 @@ class Pipeline {
   CodeCache& code_;
   const Abilities& abilities_;
   Hooks hooks_;
-  Matcher exclude_;
   std::list<JobPtr> jobs_;
   Timer share_timer_;
   Figures figures_;

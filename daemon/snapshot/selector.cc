@@ -51,9 +51,7 @@ Selector::Verdict Selector::judge(const Process* process, std::int32_t pid, std:
       std::any_of(blind_spans_.begin(), blind_spans_.end(), [&](const auto& span) {
         return process->start_ns <= span.second && process->end_ns >= span.first;
       });
-  if (in_doubt || process->ever(tid, [this](const Subject& subject) {
-        return exclude_.matches_any(subject);
-      })) {
+  if (in_doubt || process->is_excluded(tid, exclude_)) {
     entry->second = Verdict::kExcluded;
   } else if (process->ever(tid, wanted)) {
     entry->second = Verdict::kKeep;

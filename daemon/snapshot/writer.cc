@@ -6,8 +6,8 @@
 #include "daemon/capture/machine.h"
 #include "daemon/snapshot/perf_file.h"
 #include "daemon/snapshot/sideband.h"
+#include "daemon/snapshot/subject_fields.h"
 #include "daemon/store/store.h"
-#include "lib/base/cgroup.h"
 #include "lib/base/text.h"
 
 namespace itrace {
@@ -70,17 +70,9 @@ std::vector<PerfFile::BuildId> list_build_ids(const CodePlan& plan) {
 }
 
 void list_process(const Process& process, v1::Process& entry) {
-  const Subject subject = process.subject(process.pid);
-  const CgroupNames names = cgroup_names(subject.cgroup);
+  set_subject(process.subject(process.pid), entry);
   entry.set_pid(process.pid);
   entry.set_parent_pid(process.parent_pid);
-  entry.set_comm(valid_utf8(subject.comm));
-  entry.set_exe(valid_utf8(subject.exe));
-  if (process.uid) entry.set_uid(*process.uid);
-  entry.set_cgroup(valid_utf8(subject.cgroup));
-  entry.set_unit(valid_utf8(names.unit));
-  entry.set_container_id(valid_utf8(names.container_id));
-  entry.set_pod_uid(names.pod_uid);
   entry.set_start_ns(process.start_ns);
   entry.set_end_ns(process.end_ns);
 }

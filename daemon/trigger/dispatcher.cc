@@ -4,6 +4,7 @@
 #include <array>
 
 #include "daemon/process/proc.h"
+#include "daemon/snapshot/subject_fields.h"
 #include "daemon/trigger/notices.h"
 #include "itrace/v1/recorder.pb.h"
 #include "lib/base/cgroup.h"
@@ -227,8 +228,8 @@ bool Dispatcher::dispatch(Incident incident) {
   subject.tid = incident.tid;
   subject.uid = incident.uid;
   if (process != nullptr) subject = process->subject(incident.tid);
-  const bool excluded =
-      process != nullptr ? tracker_.is_excluded(*process, incident.tid) : tracker_.excludes_any();
+  const bool excluded = process != nullptr ? process->is_excluded(incident.tid, tracker_.exclude())
+                                           : !tracker_.exclude().empty();
 
   // However many triggers fire, there is one snapshot, with the widest of their scopes.
   const TriggerConfig* chosen = nullptr;
@@ -278,7 +279,7 @@ state::Job Dispatcher::make_job(Incident& incident, const Subject& subject, cons
     incident.tid = incident.pid;
 
   v1::Trigger& trigger = *header.mutable_trigger();
-  const CgroupNames names = cgroup_names(subject.cgroup);
+  set_subject(subject, trigger);
   trigger.set_name(config.name);
   trigger.set_reason(
       valid_utf8(incident.kind == TriggerKind::kFunction ? config.function : incident.reason));
@@ -290,13 +291,6 @@ state::Job Dispatcher::make_job(Incident& incident, const Subject& subject, cons
   trigger.set_signal_code(incident.signal_code);
   trigger.set_handled(incident.handled);
   if (incident.cpu) trigger.set_cpu(*incident.cpu);
-  trigger.set_comm(valid_utf8(subject.comm));
-  trigger.set_exe(valid_utf8(subject.exe));
-  if (subject.uid) trigger.set_uid(*subject.uid);
-  trigger.set_cgroup(valid_utf8(subject.cgroup));
-  trigger.set_unit(valid_utf8(names.unit));
-  trigger.set_container_id(valid_utf8(names.container_id));
-  trigger.set_pod_uid(names.pod_uid);
   trigger.set_start_ns(incident.start_ns);
   trigger.set_frozen(incident.frozen);
   for (std::size_t i = 0; i < kRegisterNames.size() && incident.registers_abi != 0; ++i) {

@@ -1,0 +1,23 @@
+// The fields by which a manifest names a process.
+#pragma once
+
+#include "lib/base/cgroup.h"
+#include "lib/base/match.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+
+// For v1::Process and v1::Trigger.
+template <typename Message>
+void set_subject(const Subject& subject, Message& message) {
+  const CgroupNames names = cgroup_names(subject.cgroup);
+  message.set_comm(valid_utf8(subject.comm));
+  message.set_exe(valid_utf8(subject.exe));
+  if (subject.uid) message.set_uid(*subject.uid);
+  message.set_cgroup(valid_utf8(subject.cgroup));
+  message.set_unit(valid_utf8(names.unit));
+  message.set_container_id(valid_utf8(names.container_id));
+  message.set_pod_uid(names.pod_uid);
+}
+
+}  // namespace itrace
