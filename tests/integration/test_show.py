@@ -217,7 +217,7 @@ def test_a_function_trigger_shows_its_callers(daemon, failures):
     finally:
         daemon.ctl("trigger", "remove", "priced")
     assert "called shop::price_items (trigger priced)" in show(snapshot).splitlines()[0]
-    assert [name for name in functions(report(snapshot)) if name != "shop::burn"][:2] == [
+    assert [name for name in functions(report(snapshot)) if name != "burn"][:2] == [
         "shop::price_items", "main"]
 
 

@@ -121,7 +121,7 @@ def hot_frames(data, servers=""):
             for hot in report["hottest"] for frame in hot["stack"]["frames"]}
 
 
-DEBUG_FRAMES = {("shop::burn", "failures.cc", True), ("shop::load_catalog", "failures.cc", False)}
+DEBUG_FRAMES = {("burn", "burn.h", True), ("shop::load_catalog", "failures.cc", False)}
 
 
 @pytest.mark.parametrize("build_id", ["sha1", "none"])

@@ -6,12 +6,11 @@
 #include <cassert>
 #include <csignal>
 #include <cstdlib>
-#include <ctime>
 #include <stdexcept>
 #include <string_view>
 #include <thread>
 
-#define KEEP __attribute__((noipa))
+#include "burn.h"
 
 namespace shop {
 
@@ -20,19 +19,7 @@ struct Order {
   volatile long total;
 };
 
-volatile long sink;
 std::atomic<int> ready;
-
-__attribute__((always_inline)) inline void burn(long milliseconds) {
-  const auto used = [] {
-    timespec now{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-  };
-  for (const long end = used() + milliseconds; used() < end;) {
-    for (long turn = 0; turn < 200'000; ++turn) sink = turn;
-  }
-}
 
 KEEP void load_catalog() { burn(60); }
 KEEP void price_items() { burn(40); }

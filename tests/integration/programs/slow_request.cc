@@ -1,29 +1,16 @@
 // One request overruns its deadline, because another thread holds the lock that it needs.
 #include <atomic>
 #include <chrono>
-#include <ctime>
 #include <itrace.hpp>
 #include <mutex>
 #include <thread>
 
-#define KEEP __attribute__((noipa))
+#include "burn.h"
 
 using namespace std::chrono_literals;
 
 std::mutex cache_lock;
 std::atomic<bool> rebuilding;
-volatile long sink;
-
-__attribute__((always_inline)) inline void burn(long milliseconds) {
-  const auto used = [] {
-    timespec now{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-  };
-  for (const long end = used() + milliseconds; used() < end;) {
-    for (long turn = 0; turn < 200'000; ++turn) sink = turn;
-  }
-}
 
 KEEP void rebuild_cache() {
   pthread_setname_np(pthread_self(), "cache");
