@@ -22,6 +22,15 @@ if(ITRACE_SANITIZE)
                       # GCC's flow analysis gives false alarms on instrumented code.
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${ITRACE_SANITIZE})
+  if(NOT ITRACE_SANITIZE MATCHES fuzzer)
+    set(reports ${PROJECT_BINARY_DIR}/sanitizer-reports)
+    file(MAKE_DIRECTORY ${reports})
+    add_library(sanitizer_defaults OBJECT ${CMAKE_CURRENT_LIST_DIR}/sanitizer_defaults.c)
+    target_compile_definitions(sanitizer_defaults PRIVATE ITRACE_REPORTS="${reports}/report")
+    target_compile_options(sanitizer_defaults PRIVATE -fno-sanitize=all)
+    link_libraries(
+      $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_defaults>>)
+  endif()
 endif()
 
 # Relative paths let every checkout on a machine share one compiler cache.

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -12,6 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ITRACE_BUILD_DIR", ROOT / "build")).resolve()
 BIN = BUILD / "bin"
 PROGRAMS = Path(__file__).resolve().parent / "programs"
+# What a program needs in order to link this build's libitrace. Empty unless it is sanitized.
+SANITIZE = [f"-fsanitize={names}" for cache in BUILD.glob("CMakeCache.txt")
+            for names in re.findall(r"^ITRACE_SANITIZE:\w+=(.+)", cache.read_text(), re.MULTILINE)]
 
 # Keeps a test's daemon off the machine's own bus and its PT, and independent of the free space.
 BASE_CONFIG = """

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import harness
-from harness import BUILD, PROGRAMS, ROOT, run, wait_for
+from harness import BUILD, PROGRAMS, ROOT, SANITIZE, run, wait_for
 from request_socket import RequestSocket
 
 
@@ -42,6 +42,7 @@ def test_the_installed_tree_catches_a_crash(prefix, start_daemon, scratch, monke
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
+@pytest.mark.skipif(bool(SANITIZE), reason="the clone would be built without sanitizers")
 def test_a_clone_makes_a_package_that_outlives_it(start_daemon, scratch, monkeypatch):
     clone = scratch / "clone"
     run("git", "clone", "--quiet", f"file://{ROOT}", clone)
@@ -88,7 +89,7 @@ def test_a_program_finds_libitrace_through_pkg_config(prefix, scratch):
     [folder] = prefix.rglob("pkgconfig")
     flags = run("pkg-config", "--cflags", "--libs", "itrace",
                 env={**os.environ, "PKG_CONFIG_LIBDIR": str(folder)}).stdout.split()
-    run("cc", PROGRAMS / "requester.c", "-o", scratch / "program", *flags)
+    run("cc", PROGRAMS / "requester.c", "-o", scratch / "program", *flags, *SANITIZE)
     server = RequestSocket(scratch / "s")
     run(scratch / "program", "plain", "found",
         env={**server.environment, "LD_LIBRARY_PATH": str(folder.parent)})
@@ -102,7 +103,8 @@ def test_a_program_finds_libitrace_through_cmake(prefix, scratch):
         find_package(itrace 0.1 REQUIRED)
         add_executable(program {PROGRAMS}/deadlines.cc)
         target_link_libraries(program itrace::itrace)""")
-    run("cmake", "-S", scratch, "-B", scratch / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "-S", scratch, "-B", scratch / "build", f"-DCMAKE_PREFIX_PATH={prefix}",
+        f"-DCMAKE_CXX_FLAGS={' '.join(SANITIZE)}")
     run("cmake", "--build", scratch / "build")
     server = RequestSocket(scratch / "s")
     run(scratch / "build/program", env=server.environment)

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from harness import BUILD, ROOT, compile_program, run, wait_for
+from harness import BUILD, ROOT, SANITIZE, compile_program, run, wait_for
 from request_socket import REQUEST, RequestSocket
 
 LIBRARY = BUILD / "lib" / "libitrace.so"
 FLAGS = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/client/libitrace", LIBRARY,
-         f"-Wl,-rpath,{LIBRARY.parent}"]
+         f"-Wl,-rpath,{LIBRARY.parent}", *SANITIZE]
 SENT = "sent to the daemon"
 
 

@@ -11,7 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import BIN, is_running, run, wait_for
+from harness import BIN, SANITIZE, is_running, run, wait_for
 from subjects import (ROOMY, assert_worked, build, event_ids, finish, launch, proc_status, samples,
                       triggered, triggered_pids)
 
@@ -79,7 +79,7 @@ def test_a_dead_keeper_is_replaced_and_a_clean_stop_ends_it(start_daemon):
     daemon.kill()
     assert event_ids(daemon.start()) == ids
     keeper = daemon.status()["keeper_pid"]
-    assert proc_status(keeper, "RssAnon") < 1024 or os.environ.get("ITRACE_SANITIZE")
+    assert proc_status(keeper, "RssAnon") < 1024 or SANITIZE
     daemon.process.terminate()
     assert daemon.process.wait(60) == 0
     wait_for(lambda: not is_running(keeper), "the keeper to end")

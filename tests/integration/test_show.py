@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN, BUILD, PROGRAMS, ROOT, Daemon, compile_program, run, wait_for
+from harness import BIN, BUILD, PROGRAMS, ROOT, SANITIZE, Daemon, compile_program, run, wait_for
 
 ITRACECTL = BIN / "itracectl"
 CONFIG = """
@@ -193,7 +193,7 @@ def test_any_other_snapshot_shows_load_stacks_and_waits(daemon, failures):
 def test_an_overrun_shows_what_the_thread_did_and_who_ran_while_it_waited(daemon):
     program = compile_program("slow_request.cc", daemon.folder / "slow_request",
                               f"-I{ROOT}/client/libitrace", BUILD / "lib" / "libitrace.so",
-                              f"-Wl,-rpath,{BUILD}/lib")
+                              f"-Wl,-rpath,{BUILD}/lib", *SANITIZE)
     snapshot = caused_by(daemon, program)
     assert re.match(r"slow_request \(pid \d+\) overran a deadline, taking .*: slow request\n",
                     show(snapshot))

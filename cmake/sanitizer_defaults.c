@@ -1,0 +1,19 @@
+// Linked into every program of a sanitized build. The keeper and the saver start with no
+// environment, and a test may expect a failure anyway, so reports go to files.
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the runtimes' names.
+#ifndef ITRACE_REPORTS
+#define ITRACE_REPORTS "stderr"
+#endif
+
+const char* __asan_default_options(void) {
+  return "log_path=" ITRACE_REPORTS ":handle_abort=1:detect_stack_use_after_return=1";
+}
+
+// GCC's UBSan ignores log_path beside ASan, which reports the abort for it.
+const char* __ubsan_default_options(void) {
+  return "log_path=" ITRACE_REPORTS ":abort_on_error=1:print_stacktrace=1";
+}
+
+const char* __tsan_default_options(void) { return "log_path=" ITRACE_REPORTS; }
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
