@@ -146,12 +146,27 @@ bool read_status(std::int32_t pid, state::Identity& identity) {
 
 std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid) {
   std::vector<std::int32_t> tids = numbered_entries(fmt::format("/proc/{}/task", pid));
-  tids.resize(std::min(tids.size(), kMaxThreadsSearched));
-  for (const std::int32_t tid : tids) {
+  const auto inner = [pid](std::int32_t tid) {
     const std::string status = proc_text(pid, fmt::format("task/{}/status", tid));
-    if (last_number<std::int32_t>(status_values(status, "NSpid")) == namespace_tid) return tid;
+    return last_number<std::int32_t>(status_values(status, "NSpid"));
+  };
+  // The trace is being overwritten meanwhile. Threads are listed in the order of their birth, and
+  // so of their numbers, unless those have wrapped.
+  std::size_t low = 0;
+  for (std::size_t high = tids.size(); low < high;) {
+    const std::size_t middle = (low + high) / 2;
+    const auto number = inner(tids[middle]);
+    if (number == namespace_tid) return tids[middle];
+    if (number < namespace_tid) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
   }
-  return 0;
+  tids.resize(std::min(tids.size(), kMaxThreadsSearched));
+  const auto found = std::find_if(tids.begin(), tids.end(),
+                                  [&](std::int32_t tid) { return inner(tid) == namespace_tid; });
+  return found != tids.end() ? *found : 0;
 }
 
 void read_cgroup(std::int32_t pid, state::Identity& identity) {

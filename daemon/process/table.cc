@@ -425,6 +425,24 @@ ProcessSet ProcessTable::extract(const Mentions& mentions) const {
   return copy;
 }
 
+std::vector<ProcessTable::Unsaved> ProcessTable::refused() const {
+  std::vector<Unsaved> files;
+  std::unordered_set<const Region*> regions;
+  std::unordered_set<const CodeFile*> listed;
+  for (const auto& [pid, programs] : set_.by_pid) {
+    const Process& process = programs.back();
+    if (process.end_ns != 0) continue;
+    for (const Region* region : process.unseen_regions(regions)) {
+      const CodeHandle& code = region->file->code;
+      if (!code || code->problem.empty() || !listed.insert(region->file.get()).second) continue;
+      files.push_back(
+          {region->file,
+           {{pid, std::max(region->time_ns, process.start_ns), region->start, region->end}}});
+    }
+  }
+  return files;
+}
+
 std::pair<std::size_t, std::size_t> ProcessTable::counts() const {
   std::size_t running = 0;
   std::size_t all = 0;

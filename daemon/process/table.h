@@ -46,6 +46,9 @@ class ProcessTable {
   void checkpoint(const std::function<void(const state::Change&)>& emit) const;
   std::vector<Unsaved> finish_replay();
 
+  // The files that running programs map, and whose saving has failed.
+  std::vector<Unsaved> refused() const;
+
   // Whether enough has exited or been remapped to be worth a sweep.
   bool wants_sweep() const { return garbage_ >= sweep_at_; }
   bool needs_sweep() const { return garbage_ >= kMaxExited; }

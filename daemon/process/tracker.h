@@ -1,5 +1,5 @@
-// Feeds the process table from the sideband and /proc, journals it, and has new code saved.
-// Loop thread only.
+// Feeds the process table from the sideband and /proc, journals it, and has new code saved
+// (tracker_code.cc). Loop thread only.
 #pragma once
 
 #include <condition_variable>
@@ -43,6 +43,9 @@ class Tracker {
   void wake();
   // Called now and then: drains, and gives back the memory that a storm has left.
   void tidy();
+  // Asks again, now and every few minutes, for the code of running programs that could not be
+  // saved: the disk or a quota may have room by now.
+  void retry_saving();
 
   // Reads the user and cgroup of these processes again, and then calls `done`.
   void refresh(const std::vector<std::int32_t>& pids, Task done);
@@ -108,6 +111,7 @@ class Tracker {
   bool awaiting_first_scan_ = false;
   std::optional<std::uint64_t> rescan_since_;
   Timer rescan_timer_;
+  Timer retry_timer_;
   std::uint64_t records_seen_ = 0;
   std::uint64_t records_lost_ = 0;
   std::uint64_t tidied_at_ = 0;  // In records.

@@ -176,6 +176,7 @@ Result<> Recorder::begin(const Config& config) {
   }
   (void)open_file(marker_path(options_), O_WRONLY | O_CREAT, 0600);
   tracker_->await_scan();
+  tracker_->retry_saving();
   code_.start_collecting();
   code_.save_vdso([](const CodeHandle&) {});  // So that the first snapshot need not wait for them.
   code_.save_kernel_symbols([](const CodeHandle&) {});
@@ -222,6 +223,16 @@ Result<> Recorder::check_sources() const {
   return {};
 }
 
+Result<> Recorder::check_machine(const Config& config) {
+  ITRACE_TRY(clock, PerfClock::open());
+  const bool handled =
+      std::any_of(config.triggers.begin(), config.triggers.end(),
+                  [](const auto& entry) { return entry.second.enabled && entry.second.handled; });
+  ITRACE_CHECK(make_layout(config, handled, Abilities::discover(clock.follows_tsc()), Cpus::read(),
+                           physical_memory()));
+  return {};
+}
+
 Result<> Recorder::check(const Config& config) const {
   ITRACE_TRY(layout, layout_for(config, handled_signals_));
   if (config.pt.source.enabled != Enabled::kRequired || !rings_.pt_withheld().empty()) return {};
@@ -237,6 +248,7 @@ Result<> Recorder::configure(const Config& config) {
   ITRACE_CHECK(check(config));
   ITRACE_TRY(layout, take_config(config));
   rings_.apply(std::move(layout), Cpus::read());
+  tracker_->retry_saving();
   persist();
   return {};
 }
@@ -254,6 +266,7 @@ void Recorder::follow_triggers() {
 void Recorder::tick() {
   tick_timer_.start(kTick, [this] { tick(); });
   tracker_->tidy();
+  dispatcher_->follow_binaries();
   inspect(false);
 }
 

@@ -30,6 +30,9 @@ class Recorder final : public RecorderControl {
   Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock, const Options& options);
   ~Recorder() override;
 
+  // Whether this machine has the sources, CPUs and memory that `config` asks for. It opens no ring
+  // but its clock's, so a daemon may be running.
+  static Result<> check_machine(const Config& config);
   // Whether configure() would succeed. Changes nothing.
   Result<> check(const Config& config) const;
   Result<> configure(const Config& config);

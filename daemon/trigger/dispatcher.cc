@@ -1,14 +1,13 @@
 #include "daemon/trigger/dispatcher.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
 #include "daemon/process/proc.h"
 #include "daemon/snapshot/subject_fields.h"
-#include "daemon/trigger/notices.h"
 #include "itrace/v1/recorder.pb.h"
-#include "lib/base/cgroup.h"
-#include "lib/base/log.h"
 #include "lib/base/text.h"
 
 namespace itrace {
@@ -22,20 +21,11 @@ constexpr std::uint64_t kSameHandledCrash = 10 * kSecond;
 constexpr std::size_t kMaxSeen = 256;
 // Users can make cgroups and programs at will, so each but root has a limit across services too.
 constexpr std::uint32_t kServicesPerUser = 10;
-constexpr auto kMuteFor = std::chrono::milliseconds{100};
 
 // The registers of kUserRegisters, in the order of their bits.
 constexpr std::array kRegisterNames{"ax",  "bx",  "cx",    "dx",  "si",  "di", "bp",
                                     "sp",  "ip",  "flags", "cs",  "ss",  "r8", "r9",
                                     "r10", "r11", "r12",   "r13", "r14", "r15"};
-
-std::uint64_t hits_of(const Probes& probes) {
-  std::uint64_t hits = 0;
-  for (const auto& events : probes.by_cpu) {
-    for (const PerfEvent& event : events) hits += event.read().count;
-  }
-  return hits;
-}
 
 }  // namespace
 
@@ -60,49 +50,12 @@ void Dispatcher::configure(const std::map<std::string, TriggerConfig>& triggers)
     if (removed_.contains(name) && !rules_.contains(name)) continue;
     RulePtr& rule = rules_[name];
     if (!rule) rule = std::make_shared<Rule>(loop_);
-    if (!rule->temporary) rule->config = config;
+    if (rule->temporary) continue;
+    if (rule->config.binary != config.binary || rule->config.offsets != config.offsets)
+      rule->offsets_fit.reset();
+    rule->config = config;
   }
   reattach();
-}
-
-void Dispatcher::reattach() {
-  for (const auto& [name, rule] : rules_) {
-    attach(rule, [name = name](const Result<>& attached) {
-      if (!attached) log::warn("trigger {} cannot fire: {}", name, attached.error().describe());
-    });
-  }
-}
-
-void Dispatcher::attach(const RulePtr& rule, std::function<void(Result<>)> done) {
-  if (rule->config.on != TriggerKind::kFunction || !rule->config.enabled) {
-    rule->problem.clear();
-    set_probes(*rule, nullptr);
-    return done({});
-  }
-  if (!rule->probes) rule->problem = "its probes are being attached";
-  const bool posted = worker_.try_post([this, weak = std::weak_ptr{rule}, config = rule->config,
-                                        done, cgroup_ids = abilities_.cgroup_ids] {
-    auto probes = attach_probes(config, Cpus::read().online, cgroup_ids).map([](Probes&& attached) {
-      return std::make_shared<Probes>(std::move(attached));
-    });
-    loop_.post([this, weak, config, done, probes = std::move(probes)]() mutable {
-      if (const RulePtr current = weak.lock(); current && current->config == config) {
-        current->problem = probes ? "" : probes.error().describe();
-        set_probes(*current, probes ? std::move(*probes) : nullptr);
-      }
-      done(probes ? Result<>{} : fail(probes.error()));
-    });
-  });
-  if (!posted) done(fail(EAGAIN, "too many probes are being attached", "try again later"));
-}
-
-void Dispatcher::set_probes(Rule& rule, std::shared_ptr<Probes> probes) {
-  if (!rule.probes && !probes) return;
-  rule.unmute.cancel();
-  rule.hits_seen = 0;
-  std::swap(rule.probes, probes);
-  hooks_.probes_changed();
-  (void)worker_.try_post([old = std::move(probes)] {});
 }
 
 void Dispatcher::add(TriggerConfig config, std::function<void(Result<>)> done) {
@@ -301,45 +254,6 @@ state::Job Dispatcher::make_job(Incident& incident, const Subject& subject, cons
   job.set_registers(std::move(incident.registers));
   job.set_stack(std::move(incident.stack));
   return job;
-}
-
-void Dispatcher::service_probes(bool ignore) {
-  for (const auto& [name, rule] : rules_) {
-    if (!rule->probes) continue;
-    bool wasted = false;
-    for (const std::vector<PerfEvent>& events : rule->probes->by_cpu) {
-      Notices notices = read_notices(events, abilities_.tracepoints);
-      events.front().set_tail(notices.end);
-      if (!notices.incidents.empty()) tracker_.drain();
-      for (Incident& incident : notices.incidents) {
-        incident.trigger = name;
-        ++rule->hits_seen;
-        wasted |= ignore || !dispatch(std::move(incident));
-      }
-    }
-    if (wasted && !rule->unmute.pending()) mute(*rule);
-  }
-}
-
-// A function may be entered millions of times a second. After a hit that gave no snapshot the
-// kernel only counts for a while, and neither copies stacks nor wakes us.
-void Dispatcher::mute(Rule& rule) {
-  for (const auto& events : rule.probes->by_cpu) events.front().discard_output(true);
-  rule.unmute.start(kMuteFor, [&rule] {
-    const std::uint64_t hits = hits_of(*rule.probes);
-    rule.suppressed += hits - std::min(hits, rule.hits_seen);
-    rule.hits_seen = hits;
-    for (const auto& events : rule.probes->by_cpu) events.front().discard_output(false);
-  });
-}
-
-std::vector<const PerfEvent*> Dispatcher::probe_rings() const {
-  std::vector<const PerfEvent*> rings;
-  for (const auto& [name, rule] : rules_) {
-    if (!rule->probes) continue;
-    for (const auto& events : rule->probes->by_cpu) rings.push_back(&events.front());
-  }
-  return rings;
 }
 
 std::vector<v1::TriggerStatus> Dispatcher::status() const {

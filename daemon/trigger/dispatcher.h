@@ -1,4 +1,5 @@
-// The triggers: decides which incidents become snapshots. Loop thread only.
+// The triggers: decides which incidents become snapshots. function_triggers.cc has what is special
+// to those on functions. Loop thread only.
 #pragma once
 
 #include <deque>
@@ -30,6 +31,8 @@ class Dispatcher {
   void configure(const std::map<std::string, TriggerConfig>& triggers);
   // Attaches every function trigger anew: its binary or the set of CPUs may have changed.
   void reattach();
+  // Called now and then: attaches anew the triggers whose binary has been replaced or rewritten.
+  void follow_binaries();
   void add(TriggerConfig config, std::function<void(Result<>)> done);
   Result<> remove(const std::string& name);
 
@@ -49,7 +52,7 @@ class Dispatcher {
 
  private:
   struct Rule {
-    explicit Rule(Loop& loop) : unmute(loop) {}
+    explicit Rule(Loop& loop) : recount(loop) {}
 
     TriggerConfig config;
     bool temporary = false;
@@ -59,14 +62,19 @@ class Dispatcher {
     std::uint64_t announced_ns = 0;
     std::string problem;
     std::shared_ptr<Probes> probes;
-    std::uint64_t hits_seen = 0;  // Of these probes: read, or counted as suppressed.
-    Timer unmute;
+    std::optional<BinaryVersion> tried;        // What the latest attempt to attach found.
+    std::optional<BinaryVersion> offsets_fit;  // What the first one found.
+    int errands = 0;                           // Tasks that the worker has yet to answer.
+    std::uint64_t hits_seen = 0;               // Of these probes: read, or counted as suppressed.
+    RateLimiter waste;                         // Of the hits that gave no snapshot.
+    Timer recount;
   };
   using RulePtr = std::shared_ptr<Rule>;
 
   void attach(const RulePtr& rule, std::function<void(Result<>)> done);
+  void attach_or_warn(const RulePtr& rule);
   void set_probes(Rule& rule, std::shared_ptr<Probes> probes);
-  void mute(Rule& rule);
+  static void count_later(Rule& rule);
   const Process* identify(Incident& incident);
   bool is_repeat(const Incident& incident, const Process* process) const;
   bool admit(Rule& rule, const Incident& incident, const Subject& subject, bool excluded);

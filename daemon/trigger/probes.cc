@@ -74,17 +74,29 @@ Result<std::vector<std::uint64_t>> resolve(int binary, const std::string& functi
   return offsets;
 }
 
-}  // namespace
+BinaryVersion version_of(const UniqueFd& binary) {
+  struct stat status {};
+  ::fstat(binary.get(), &status);
+  return {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
+          status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
 
-Result<Probes> attach_probes(const TriggerConfig& trigger, const std::vector<int>& cpus,
-                             bool cgroup_ids) {
+Result<std::vector<std::uint64_t>> choose_offsets(const TriggerConfig& trigger, int binary,
+                                                  bool changed) {
+  if (!trigger.offsets.empty() && !changed) return trigger.offsets;
+  if (!trigger.function.empty()) return resolve(binary, trigger.function);
+  return fail(ESTALE, printable(trigger.binary) + " has changed since `offset` was given",
+              "name the function, or give the new offsets");
+}
+
+Result<std::shared_ptr<Probes>> open_probes(const TriggerConfig& trigger, const UniqueFd& binary,
+                                            bool changed, const std::vector<int>& cpus,
+                                            bool cgroup_ids) {
   const auto type =
       parse_number<std::uint32_t>(read_line("/sys/bus/event_source/devices/uprobe/type"));
   if (!type)
     return fail(ENOTSUP, "this kernel has no uprobes", "use one with CONFIG_UPROBE_EVENTS");
-  ITRACE_TRY(binary, open_binary(trigger.binary));
-  ITRACE_TRY(offsets,
-             trigger.offsets.empty() ? resolve(binary.get(), trigger.function) : trigger.offsets);
+  ITRACE_TRY(offsets, choose_offsets(trigger, binary.get(), changed));
   const std::string path = path_of_fd(binary.get());
   Probes probes;
   for (const int cpu : cpus) {
@@ -105,7 +117,24 @@ Result<Probes> attach_probes(const TriggerConfig& trigger, const std::vector<int
     }
     if (!events.empty()) probes.by_cpu.push_back(std::move(events));
   }
-  return probes;
+  return std::make_shared<Probes>(std::move(probes));
+}
+
+}  // namespace
+
+Attachment attach_probes(const TriggerConfig& trigger,
+                         const std::optional<BinaryVersion>& offsets_fit,
+                         const std::vector<int>& cpus, bool cgroup_ids) {
+  const auto binary = open_binary(trigger.binary);
+  if (!binary) return {std::nullopt, fail(binary.error())};
+  const BinaryVersion version = version_of(*binary);
+  return {version, open_probes(trigger, *binary, offsets_fit.value_or(version) != version, cpus,
+                               cgroup_ids)};
+}
+
+std::optional<BinaryVersion> binary_version(const std::string& path) {
+  const auto binary = open_binary(path);
+  return binary ? std::optional{version_of(*binary)} : std::nullopt;
 }
 
 }  // namespace itrace

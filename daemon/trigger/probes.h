@@ -2,6 +2,9 @@
 // down and keeps its file system mounted, so it must not outlive the daemon that listens to it.
 #pragma once
 
+#include <array>
+#include <memory>
+#include <optional>
 #include <vector>
 
 #include "daemon/capture/event.h"
@@ -14,9 +17,22 @@ struct Probes {
   std::vector<std::vector<PerfEvent>> by_cpu;
 };
 
-// Opens a foreign file, and may wait for another process, so it never runs on the loop. Nor does
-// the destruction of the result: the kernel takes a while to remove a probe.
-Result<Probes> attach_probes(const TriggerConfig& trigger, const std::vector<int>& cpus,
-                             bool cgroup_ids);
+// Changes when the file is replaced or rewritten.
+using BinaryVersion = std::array<std::int64_t, 5>;
+
+struct Attachment {
+  std::optional<BinaryVersion> version;  // Null if the binary cannot be opened.
+  Result<std::shared_ptr<Probes>> probes;
+};
+
+// Both open a foreign file, and may wait for another process, so they never run on the loop. Nor
+// does the destruction of probes: the kernel takes a while to remove one.
+//
+// `offsets_fit` is the version that the trigger's offsets were given for, once that is known. In
+// any other they might split an instruction, and so break the program.
+Attachment attach_probes(const TriggerConfig& trigger,
+                         const std::optional<BinaryVersion>& offsets_fit,
+                         const std::vector<int>& cpus, bool cgroup_ids);
+std::optional<BinaryVersion> binary_version(const std::string& path);
 
 }  // namespace itrace

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import subjects
 from harness import PROGRAMS, compile_program, is_running, perf_script, run, wait_for
 
 # History for many seconds, since a loaded machine is slow; and no time spent on its large programs.
@@ -199,3 +200,18 @@ def test_a_file_over_quota_is_listed_as_missing(start_daemon, scratch):
     daemon = start_daemon(CONFIG)
     run(program, 200)
     assert "max_file_size" in reasons(take(daemon, "comm=bulky"), program)[0]
+
+
+def test_a_running_program_is_saved_once_its_quota_is_raised(start_daemon, scratch):
+    program = subjects.build(scratch, "bulky")
+    os.truncate(program, 5 << 20)
+    daemon = start_daemon(CONFIG)
+    with subjects.launch(program, "on-demand", stdin=subprocess.PIPE,
+                         stdout=subprocess.PIPE) as running:
+        running.stdin.write(b"x")
+        running.stdin.flush()
+        running.stdout.readline()
+        assert "max_file_size" in reasons(take(daemon, "comm=bulky"), program)[0]
+        daemon.reload(CONFIG.replace('"4M"', '"6M"'))
+        await_copy(daemon, program)
+        wait_for(lambda: copies(take(daemon, "comm=bulky"), program), "a snapshot with its code")

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import wait_for
+from harness import BIN, run, wait_for
 from subjects import assert_worked, build, finish, samples, triggered, triggered_pids
 
 
@@ -153,9 +154,12 @@ def test_a_hostile_name_stays_text(start_daemon, program):
         assert "\x1b" not in text
 
 
+needs_uprobes = pytest.mark.skipif(not Path("/sys/bus/event_source/devices/uprobe").exists(),
+                                   reason="this kernel has no uprobes")
+
+
+@needs_uprobes
 def test_a_function_trigger_from_the_config_survives_a_flood(start_daemon, program):
-    if not Path("/sys/bus/event_source/devices/uprobe").exists():
-        pytest.skip("this kernel has no uprobes")
     daemon = start_daemon(only(program, f'[trigger.entry]\non = "function"\nbinary = "{program}"\n'
                                         'function = "probed"\nrate = "1/h"\n'))
     wait_for(lambda: not any(entry["problem"] for entry in daemon.status()["triggers"]), "probes")
@@ -164,6 +168,40 @@ def test_a_function_trigger_from_the_config_survives_a_flood(start_daemon, progr
     assert (snapshot["trigger"]["kind"], snapshot["trigger"]["reason"]) == ("function", "probed")
     assert trigger_stack(snapshot)[:2] == ["probed", "main"]
     wait_for(lambda: counts(daemon, "entry") == (1, 49_999), "every hit to be counted")
+
+
+@needs_uprobes
+def test_another_programs_calls_do_not_hide_one_that_matches(start_daemon, program):
+    daemon = start_daemon(only(program))
+    daemon.ctl("trigger", "add", "entry", f"binary={program}", "function=probed",
+               "match=comm=wanted")
+    (wanted := program.with_name("wanted")).symlink_to(program)
+    finish(program, "call")
+    time.sleep(0.03)
+    pid = finish(wanted, "call")
+    assert triggered(daemon, pid)["trigger"]["reason"] == "probed"
+
+
+@needs_uprobes
+def test_a_replaced_binary_is_never_probed_at_the_old_offsets(start_daemon, program, scratch):
+    def offset_in(binary):
+        return run(BIN / "itracectl", "trigger", "resolve", binary, "probed").stdout.strip()
+
+    def problem(name):
+        return {entry["name"]: entry["problem"] for entry in daemon.status()["triggers"]}[name]
+
+    upgrade = build(scratch, "upgrade", flags=["-O0"])
+    assert offset_in(upgrade) != offset_in(program)
+    daemon = start_daemon(only(program))
+    daemon.ctl("trigger", "add", "named", f"binary={program}", "function=probed", "rate=100/min")
+    daemon.ctl("trigger", "add", "placed", f"binary={program}", f"offset={offset_in(program)}")
+    upgrade.replace(program)
+    wait_for(lambda: "has changed" in problem("placed"), "the change to be noticed")
+    daemon.reload(only(program))
+    wait_for(lambda: finish(program, "call") and counts(daemon, "named")[0], "a new probe")
+    snapshot = daemon.json("info", wait_for(daemon.snapshots, "its snapshot")[0]["id"])
+    assert trigger_stack(snapshot)[:2] == ["probed", "main"]
+    assert "has changed" in problem("placed") and counts(daemon, "placed") == (0, 0)
 
 
 def test_without_the_tracepoint_process_events_stand_in(start_daemon, program):

@@ -67,6 +67,10 @@ int main(int argc, char** argv) {
   const char* how = argv[1];
   const long number = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
   if (strcmp(how, "nothing") == 0) return 0;
+  if (strcmp(how, "call") == 0) {
+    probed();
+    return 0;
+  }
   if (strcmp(how, "storm") == 0) {
     storm(number, argv[0]);
     return 0;
