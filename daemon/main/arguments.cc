@@ -19,6 +19,8 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
   app.add_option("--state-dir", arguments.state_dir, "Keep snapshots in DIR [/var/lib/itraced]")
       ->type_name("DIR");
   app.add_flag("--check-config", arguments.check_config, "Check the configuration, and exit");
+  app.add_flag("--check-machine", arguments.check_machine,
+               "The same, and check that this machine can record as it asks");
   app.set_version_flag("--version", std::string{"itraced "} + kVersion);
   app.footer("SIGHUP reloads the configuration. SIGTERM stops the daemon.");
   try {

@@ -12,6 +12,7 @@ struct Arguments {
   std::string runtime_dir = "/run/itraced";
   std::string state_dir = "/var/lib/itraced";
   bool check_config = false;
+  bool check_machine = false;
 };
 
 // The arguments, or the status to exit with once help or an error has been printed.

@@ -202,7 +202,8 @@ class Daemon {
 Result<> run(const Arguments& arguments, UniqueFd signals) {
   ITRACE_TRY(config, load_config(arguments.config));
   ITRACE_CHECK(Api::check(config));
-  if (arguments.check_config) {
+  if (arguments.check_machine) ITRACE_CHECK(Recorder::check_machine(config));
+  if (arguments.check_config || arguments.check_machine) {
     fmt::print("The configuration is valid.\n");
     return {};
   }

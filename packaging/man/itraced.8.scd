@@ -6,7 +6,7 @@ itraced - always-on flight recorder
 
 # SYNOPSIS
 
-*itraced* [*--config* _FILE_] [*--runtime-dir* _DIR_] [*--state-dir* _DIR_] [*--check-config*]
+*itraced* [*--config* _FILE_] [*--runtime-dir* _DIR_] [*--state-dir* _DIR_] [*--check-config*] [*--check-machine*]
 
 # DESCRIPTION
 
@@ -32,6 +32,10 @@ survives a restart or crash of either.
 
 *--check-config*
 	Check the configuration and exit.
+
+*--check-machine*
+	The same, and also check that this machine has the sources, CPUs and memory
+	that the configuration asks for.
 
 # SERVICE
 

@@ -30,6 +30,8 @@ def test_no_client_undoes_a_stop(guest, itraced):
 
 def test_a_bad_configuration_fails_reload_and_restart_and_keeps_the_rings(guest, itraced):
     before = service.event_ids(itraced.start())
+    guest.run(itraced.configuring('[pt]\ncpus = "4000"'))
+    assert guest.run("systemctl reload itraced", check=False).returncode != 0
     guest.run(itraced.configuring("no_such_key = 1"))
     assert guest.run("systemctl reload itraced", check=False).returncode != 0
     assert guest.run("systemctl restart itraced", check=False).returncode != 0

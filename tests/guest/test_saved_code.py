@@ -39,3 +39,15 @@ def test_code_is_saved_from_hidden_folders_after_its_process_has_gone(guest, itr
     for place in places:
         await_copy(guest, digest_of(guest, place))
         guest.run(f"rm {place}")
+
+
+def test_copying_a_large_program_leaves_the_page_cache_as_it_was(guest, itraced):
+    itraced.start()
+    guest.run("""cp /usr/bin/true /srv/large; head -c 48M /dev/urandom >>/srv/large
+        chown 65534 /srv/large""")
+    digest = digest_of(guest, "/srv/large")
+    guest.run("sync /srv/large; dd if=/srv/large iflag=nocache count=0; /srv/large")
+    await_copy(guest, digest)
+    cached = int(guest.run("fincore --bytes --noheadings --output RES /srv/large").stdout)
+    guest.run("rm /srv/large")
+    assert cached < 16 << 20

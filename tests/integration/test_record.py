@@ -170,6 +170,9 @@ def test_a_configuration_that_cannot_work_is_refused(start_daemon, scratch, conf
                  "--runtime-dir", scratch / "run", "--state-dir", scratch / "state", check=False)
     assert result.returncode == 1 and complaint in result.stderr
     assert not (scratch / "run" / "keeper.sock").exists()
+    run(BIN / "itraced", "--config", scratch / "bad.toml", "--check-config")
+    result = run(BIN / "itraced", "--config", scratch / "bad.toml", "--check-machine", check=False)
+    assert result.returncode == 1 and complaint in result.stderr
 
 
 def test_the_table_is_bounded_and_keeps_the_living(start_daemon, scratch):

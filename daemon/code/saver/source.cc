@@ -110,6 +110,9 @@ Result<Located> locate(Locator& locator, const Order& order, Answer& answer) {
 // will not say.
 std::vector<bool> cold_steps(int file, std::uint64_t size) {
   const auto mapping = Mapping::create(file, size, PROT_NONE, MAP_PRIVATE);
+  struct stat status {};
+  ::fstat(file, &status);
+  const AsUser owner{status.st_uid, status.st_gid};  // Others are told that all of it is cached.
   std::vector<bool> cold;
   for (std::uint64_t at = 0; mapping && at < size; at += kStepBytes) {
     const std::size_t length = std::min<std::uint64_t>(kStepBytes, size - at);
