@@ -187,6 +187,11 @@ void Copier::open(Job job) {
     not_found(std::move(job), "its file system had stopped answering");
     return;
   }
+  // Where a JIT map is cannot be known beforehand, so its user as a whole is avoided.
+  if (job.kind == Kind::kJitMap && quarantined(job.file)) {
+    job.done(problem_handle("its file system had stopped answering"));
+    return;
+  }
   const std::uint32_t slot = free_slot();
   Order order = open_order(job, slot);
   Sighting* known = usable_sighting(job);
@@ -319,6 +324,10 @@ bool Copier::avoided(const MappedFile& file) {
       (saver_.stuck_on(device_of(file)) || saver_.stuck() >= SaverProcess::kMaxStuck / 2)) {
     return true;
   }
+  return quarantined(file);
+}
+
+bool Copier::quarantined(const MappedFile& file) const {
   const auto found = quarantined_.find({device_of(file), file.uid});
   return found != quarantined_.end() && Clock::now() < found->second.until;
 }

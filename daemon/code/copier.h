@@ -71,6 +71,7 @@ class Copier {
   // If it fails, the saver has gone and every transfer starts over.
   Result<> call(const Order& order, Duration patience, Answer& answer);
   bool avoided(const MappedFile& file);
+  bool quarantined(const MappedFile& file) const;
   void avoid(std::uint64_t device, std::uint32_t uid);
 
   // transfer.cc

@@ -101,6 +101,12 @@ Result<> Copier::admit(Transfer& transfer) {
                             format_size(per_user)),
                 "raise that under [code]");
   }
+  if (code.owner != 0 && usage.files_of_owner >= CodeShelf::kMaxCopiesPerUser) {
+    return fail(
+        EDQUOT,
+        fmt::format("{} files of uid {} are saved already", usage.files_of_owner, code.owner),
+        "delete snapshots of that user's programs");
+  }
   if (const std::uint64_t wanted = usage.held + usage.idle + code.size; wanted > total) {
     shelf_.collect(wanted - total);
   }

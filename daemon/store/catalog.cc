@@ -108,6 +108,26 @@ Subject subject_of(const Source& source) {
   return subject;
 }
 
+// Whether the process that fired the trigger matches or, where none did, any in the snapshot.
+bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest) {
+  if (matcher.empty()) return true;
+  if (manifest.trigger().pid() != 0) {
+    Subject subject = subject_of(manifest.trigger());
+    subject.tid = manifest.trigger().tid();
+    return matcher.matches(subject);
+  }
+  return std::any_of(manifest.processes().begin(), manifest.processes().end(),
+                     [&](const v1::Process& each) { return matcher.matches(subject_of(each)); });
+}
+
+Card card_of(int snapshots, const std::string& id, const v1::Snapshot& manifest,
+             const Footprint& size) {
+  return {.service = service_key(manifest.service()),
+          .time_ns = manifest.has_time() ? to_ns(manifest.time().seconds(), manifest.time().nanos())
+                                         : guess_time(snapshots, id),
+          .footprint = size};
+}
+
 }  // namespace
 
 std::string service_key(const std::string& service) {
@@ -122,17 +142,6 @@ bool is_snapshot_id(const std::string& id) {
            return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
                   c == '-' || c == '_' || c == '.';
          });
-}
-
-bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest) {
-  if (matcher.empty()) return true;
-  if (manifest.trigger().pid() != 0) {
-    Subject subject = subject_of(manifest.trigger());
-    subject.tid = manifest.trigger().tid();
-    return matcher.matches(subject);
-  }
-  return std::any_of(manifest.processes().begin(), manifest.processes().end(),
-                     [&](const v1::Process& each) { return matcher.matches(subject_of(each)); });
 }
 
 Result<Catalog::Survey> Catalog::survey(int folder) const {
@@ -161,11 +170,7 @@ Result<Catalog::Survey> Catalog::survey(int folder) const {
 Card Catalog::record(const std::string& id, const v1::Snapshot& manifest,
                      const Footprint& size) const {
   const std::string body = manifest.SerializeAsString();
-  Card card{.service = service_key(manifest.service()),
-            .time_ns = manifest.has_time()
-                           ? to_ns(manifest.time().seconds(), manifest.time().nanos())
-                           : guess_time(layout_.snapshots.get(), id),
-            .footprint = size};
+  Card card = card_of(layout_.snapshots.get(), id, manifest, size);
   card.footprint.own_bytes += round_up(sizeof(Header) + body.size(), 4 * kKiB);
   Header header{.magic = kMagic,
                 .time_ns = card.time_ns,
@@ -199,11 +204,17 @@ Card Catalog::card(const std::string& id) const {
           open_at(layout_.snapshots.get(), id, O_RDONLY | O_DIRECTORY | O_NOFOLLOW)) {
     if (const auto found = survey(folder->get())) size = found->footprint;
     v1::Snapshot manifest;
-    if (read_manifest(folder->get(), manifest)) return record(id, manifest, size);
+    if (read_manifest(folder->get(), manifest)) {
+      if (check_files(folder->get(), manifest)) return record(id, manifest, size);
+      Card card = card_of(layout_.snapshots.get(), id, manifest, size);
+      card.whole = false;
+      return card;
+    }
   }
   return Card{.service = "(damaged)",
               .time_ns = guess_time(layout_.snapshots.get(), id),
-              .footprint = size};
+              .footprint = size,
+              .whole = false};
 }
 
 Result<> Catalog::read(const std::string& id, int folder, v1::Snapshot& manifest) const {
@@ -220,16 +231,17 @@ Result<> Catalog::read(const std::string& id, int folder, v1::Snapshot& manifest
   return parsed;
 }
 
-bool Catalog::describe(const std::string& id, const Card& card, v1::Snapshot& manifest) const {
+bool Catalog::describe(const std::string& id, const Card& card, v1::Snapshot& manifest,
+                       const Matcher& match) const {
   const auto folder = open_at(layout_.snapshots.get(), id, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   if (!folder && folder.error().code == ENOENT) return false;
   Result<> whole = folder ? read(id, folder->get(), manifest) : fail(folder.error());
-  if (whole) {
-    whole = check_files(folder->get(), manifest);
-  } else {
+  if (!whole) {
     manifest.Clear();
     manifest.mutable_time()->set_seconds(card.time_ns / kSecond);
   }
+  if (!snapshot_matches(match, manifest)) return false;
+  if (whole) whole = check_files(folder->get(), manifest);
   manifest.set_id(id);
   manifest.set_path(valid_utf8(fmt::format("{}/snapshots/{}", layout_.path, id)));
   manifest.set_size_bytes(card.footprint.length);

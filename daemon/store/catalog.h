@@ -31,6 +31,7 @@ struct Card {
   std::string service;  // At most kMaxServiceLength; longer names end in a hash.
   std::int64_t time_ns = 0;
   Footprint footprint;
+  bool whole = true;  // One that was not may still be being copied in.
 };
 
 inline constexpr std::size_t kMaxServiceLength = 160;
@@ -38,9 +39,6 @@ std::string service_key(const std::string& service);
 
 // Whether `id` is a harmless file name: letters, digits, '-', '_' and '.', not first.
 bool is_snapshot_id(const std::string& id);
-
-// Whether the process that fired the trigger matches or, where none did, any in the snapshot.
-bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest);
 
 class Catalog {
  public:
@@ -61,8 +59,9 @@ class Catalog {
   // A damaged snapshot has a card too.
   Card card(const std::string& id) const;
   // The manifest, with `id`, `path`, `size_bytes`, `damaged` and `damage` filled in. False if the
-  // folder has gone.
-  bool describe(const std::string& id, const Card& card, v1::Snapshot& manifest) const;
+  // folder has gone, or if it is not one that `match` names.
+  bool describe(const std::string& id, const Card& card, v1::Snapshot& manifest,
+                const Matcher& match = {}) const;
 
  private:
   Result<> read(const std::string& id, int folder, v1::Snapshot& manifest) const;

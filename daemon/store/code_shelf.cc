@@ -98,6 +98,7 @@ CodeShelf::Usage CodeShelf::usage(std::uint32_t owner) const {
   const std::scoped_lock lock{mutex_};
   Usage usage{.total = total_};
   for (const auto& [digest, copy] : copies_) {
+    if (copy.owner == owner && (copy.linked || !copy.hold.expired())) ++usage.files_of_owner;
     if (!copy.hold.expired()) {
       usage.held += copy.bytes;
       usage.held_by_owner += copy.owner == owner ? copy.bytes : 0;

@@ -23,6 +23,7 @@ struct StoreLayout;
 class CodeShelf {
  public:
   static constexpr std::size_t kMaxCopies = 32768;
+  static constexpr std::size_t kMaxCopiesPerUser = kMaxCopies / 8;  // For each owner but root.
   static constexpr std::chrono::minutes kIdleLifetime{10};
 
   // Keeps a copy from being collected. It may outlive the shelf.
@@ -32,6 +33,7 @@ class CodeShelf {
     std::uint64_t total = 0;
     std::uint64_t held = 0;
     std::uint64_t held_by_owner = 0;
+    std::size_t files_of_owner = 0;  // Held or linked.
     std::uint64_t only_linked = 0;
     std::uint64_t idle = 0;  // Zero until collecting starts.
   };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
+#include <set>
 #include <utility>
 
 namespace itrace {
@@ -43,6 +45,22 @@ std::uint64_t removable_bytes(const std::vector<Tenant>& snapshots, const Indexe
 }
 
 }  // namespace
+
+void merge_old_services(std::vector<Tenant>& snapshots) {
+  struct Services {
+    std::set<std::size_t> recent;
+    std::size_t old = 0;  // The number that stands for all the others.
+  };
+  std::map<std::uint32_t, Services> by_user;
+  for (auto tenant = snapshots.rbegin(); tenant != snapshots.rend(); ++tenant) {
+    if (tenant->user == 0 || tenant->service == 0) continue;
+    auto& [recent, old] = by_user[tenant->user];
+    if (recent.size() < kRecentServicesPerUser) recent.insert(tenant->service);
+    if (recent.contains(tenant->service)) continue;
+    if (old == 0) old = tenant->service;
+    tenant->service = old;
+  }
+}
 
 Indexes over_share(const std::vector<Tenant>& snapshots, std::size_t service, std::uint64_t bytes,
                    std::uint64_t room) {

@@ -5,6 +5,7 @@
 //  - A service drops its own surplus so as to hold at most kShareFactor times the room that it
 //    leaves free. One service thus takes two thirds of the store at most, and room remains.
 //  - Only a service that lacks a first or a latest snapshot may evict another's.
+// A user can make any number of services, so only the most recent ones of each count apart.
 #pragma once
 
 #include <cstdint>
@@ -13,12 +14,17 @@
 namespace itrace {
 
 inline constexpr std::uint64_t kShareFactor = 2;
+inline constexpr std::size_t kRecentServicesPerUser = 8;
 
 struct Tenant {
   std::size_t service = 0;  // A small number.
   std::uint64_t bytes = 0;
-  bool removable = true;  // Neither pinned nor being read.
+  bool removable = true;   // Neither pinned nor being read.
+  std::uint32_t user = 0;  // Who made the service up; zero if only root can have.
 };
+
+// Makes one service of each user's less recent ones. Service 0, which asks for room, stays apart.
+void merge_old_services(std::vector<Tenant>& snapshots);
 
 // All take the snapshots oldest first, and return indexes into them, in the order to evict.
 

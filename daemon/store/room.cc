@@ -8,6 +8,7 @@
 #include "daemon/store/disk_store.h"
 #include "daemon/store/draft.h"
 #include "lib/base/log.h"
+#include "lib/base/text.h"
 
 namespace itrace {
 namespace {
@@ -17,6 +18,14 @@ constexpr std::uint64_t kReserveStep = 64 * kKiB;
 
 std::int64_t signed_size(std::uint64_t bytes) {
   return static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, INT64_MAX / 4));
+}
+
+// The service of a user's own process is "uid 1000: PROGRAM" or "uid 1000 PLACE: PROGRAM".
+std::uint32_t user_of(std::string_view service) {
+  constexpr std::string_view kStart = "uid ";
+  if (!service.starts_with(kStart)) return 0;
+  service.remove_prefix(kStart.size());
+  return parse_number<std::uint32_t>(service.substr(0, service.find_first_of(": "))).value_or(0);
 }
 
 }  // namespace
@@ -95,9 +104,11 @@ DiskStore::Census DiskStore::census(const std::string& service) const {
     census.tenants.push_back(
         {.service = numbers.try_emplace(entry.card.service, numbers.size()).first->second,
          .bytes = entry.card.footprint.own_bytes,
-         .removable = !entry.pinned && entry.files.use_count() == 1});
+         .removable = !entry.pinned && entry.files.use_count() == 1,
+         .user = user_of(entry.card.service)});
     census.entries.push_back(at);
   }
+  merge_old_services(census.tenants);
   return census;
 }
 

@@ -81,6 +81,17 @@ Result<> DiskStore::rescan() {
     if (!among(ids, id)) gone.push_back(id);
   }
   for (const std::string& id : gone) unlist(id);
+  std::vector<std::pair<std::string, Card>> grown;
+  for (const auto& [position, entry] : entries_) {
+    if (entry.card.whole || entry.files.use_count() != 1) continue;
+    Card card = catalog_.card(position.second);
+    if (card.whole || card.footprint.length != entry.card.footprint.length)
+      grown.emplace_back(position.second, std::move(card));
+  }
+  for (auto& [id, card] : grown) {
+    unlist(id);
+    insert(id, std::move(card), among(pins, id));
+  }
   for (const std::string& id : ids) {
     struct stat status {};
     if (!times_.contains(id) && is_snapshot_id(id) &&
@@ -216,8 +227,7 @@ Result<std::string> DiskStore::list(const ListQuery& query, std::vector<v1::Snap
     lock.unlock();
 
     v1::Snapshot manifest;
-    if (!catalog_.describe(after.second, card, manifest)) continue;
-    if (!snapshot_matches(query.match, manifest)) continue;
+    if (!catalog_.describe(after.second, card, manifest, query.match)) continue;
     if (count == wanted || bytes >= kMaxPageBytes) return token;
     summarize(manifest);
     manifest.set_pinned(pinned);

@@ -40,7 +40,7 @@ class StoreTest : public testing::Test {
   // The id starts with the service's name.
   Result<> add(const std::string& id, std::size_t size = kMiB, const std::string& code = "") {
     v1::Snapshot manifest;
-    manifest.set_service(id.substr(0, id.find('-')));
+    manifest.set_service(place + id.substr(0, id.find('-')));
     manifest.mutable_time()->set_seconds(++now);
     manifest.mutable_trigger()->set_pid(7);
     manifest.mutable_trigger()->set_comm(manifest.service());
@@ -90,6 +90,7 @@ class StoreTest : public testing::Test {
   StoreConfig config{.max_size = {.bytes = kGiB}, .keep_free = {}};
   std::unique_ptr<Store> store;
   std::vector<std::string> removed;
+  std::string place;  // Goes before the name of each service.
   std::int64_t now = std::time(nullptr) - 7200;
 };
 
@@ -154,6 +155,43 @@ TEST_F(StoreTest, AFirstCrashFindsRoomInAFullStore) {
   EXPECT_THAT(ids(), ElementsAre("loop-1", "big-1", "loop-10"));
   EXPECT_THAT(error_of(add("loop-11", 3 * kMiB)), HasSubstr("raise max_size"));
   EXPECT_THAT(ids(), ElementsAre("loop-1", "big-1", "loop-10"));
+}
+
+TEST_F(StoreTest, AUserWhoCrashesEverNewProgramsSparesTheOnlyCrashOfOthers) {
+  limit(20 * kMiB);
+  must(add("db-1"));
+  place = "uid 1001: ";
+  must(add("editor-1"));
+  place = "uid 1000: ";
+  for (int count = 0; count < 40; ++count) must(add(fmt::format("test{}-1", count)));
+  EXPECT_GE(removed.size(), 20U);
+  EXPECT_THAT(ids(), IsSupersetOf({"db-1", "editor-1", "test32-1", "test39-1"}));
+}
+
+TEST_F(StoreTest, AFolderThatIsSeenInMidCopyIsCountedWholeLater) {
+  must(add("a-1"));
+  const std::uint64_t size = all().at(0).size_bytes();
+  const std::string data = scratch.read("state/snapshots/a-1/perf.data");
+  scratch.write("state/snapshots/a-1/perf.data", data.substr(0, 100));
+  must(remove_tree(AT_FDCWD, scratch / "state/index/a-1"));
+  reopen();
+  ASSERT_TRUE(all().at(0).damaged());
+  scratch.write("state/snapshots/a-1/perf.data", data);
+  store->vacuum();
+  EXPECT_EQ(all().at(0).size_bytes(), size);
+  v1::StoreStatus status;
+  store->status(status);
+  EXPECT_GE(status.size_bytes(), size);
+}
+
+TEST_F(StoreTest, AFileThatFailsBehindTheCallersBackPublishesNothing) {
+  auto pending = must(store->begin("a-1", "a", kMiB));
+  must(pending->create_behind("perf.data", [](int) -> Result<> { return fail(EIO, "bad disk"); }));
+  v1::Snapshot manifest;
+  EXPECT_THAT(error_of(pending->publish(manifest)), HasSubstr("bad disk"));
+  pending.reset();
+  EXPECT_THAT(ids(), IsEmpty());
+  EXPECT_EQ(on_disk(), 0U);
 }
 
 TEST_F(StoreTest, NothingIsEvictedForWhatCannotFit) {
