@@ -222,6 +222,7 @@ Result<v1::RemoveTriggerResponse> Client::remove_trigger(const std::string& name
 
 Result<> Client::download(const v1::DownloadSnapshotRequest& request,
                           const std::function<Result<>(const v1::SnapshotChunk&)>& received) {
+  ITRACE_CHECK(status());  // A download has no deadline, so this is where --timeout applies.
   grpc::ClientContext context;
   return impl_->drain(context, *impl_->stub->DownloadSnapshot(&context, request), received);
 }

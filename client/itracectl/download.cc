@@ -150,7 +150,7 @@ Result<Downloaded> download_to_fd(Client& client, const std::string& id, int fd)
 
 Result<> check_destination(const std::string& path) {
   if (path.empty()) return wrong_usage("-o names no file");
-  if (path == "-") {
+  if (names_stdout(path)) {
     if (::isatty(STDOUT_FILENO) == 0) return {};
     return wrong_usage("a snapshot is not for a terminal", "redirect the output, or name a file");
   }
@@ -165,14 +165,14 @@ Result<Downloaded> download_to_file(Client& client, const std::string& id,
                                     const std::string& path) {
   ITRACE_CHECK(check_destination(path));
   struct stat status {};
-  const bool exists = path != "-" && ::stat(path.c_str(), &status) == 0;
+  const bool exists = !names_stdout(path) && ::stat(path.c_str(), &status) == 0;
   if (exists && S_ISDIR(status.st_mode)) {
     ITRACE_TRY(snapshot, client.get(id));
     return download_to_file(client, snapshot.id(),
                             fmt::format("{}/{}.itrace", path, base_name(snapshot.id())));
   }
   Result<Downloaded> result;
-  if (path == "-" || path == "/dev/stdout") {
+  if (names_stdout(path)) {
     result = download_to_fd(client, id, STDOUT_FILENO);
   } else if (exists && !S_ISREG(status.st_mode)) {
     ITRACE_TRY(device, open_file(path, O_WRONLY));

@@ -12,6 +12,8 @@ struct Downloaded {
   std::string sha256;
 };
 
+inline bool names_stdout(const std::string& path) { return path == "-" || path == "/dev/stdout"; }
+
 // Writes to `fd`, which need not be seekable.
 Result<Downloaded> download_to_fd(Client& client, const std::string& id, int fd);
 

@@ -63,7 +63,7 @@ Result<> ExportFile::commit() {
 }
 
 Result<ExportFolder> ExportFolder::create(const std::string& path) {
-  const bool created = ::mkdir(path.c_str(), 0777) == 0;
+  const bool created = ::mkdir(path.c_str(), 0700) == 0;
   if (!created && errno != EEXIST) return fail_errno(errno, "creating it");
   ITRACE_TRY(fd, open_file(path, O_RDONLY | O_DIRECTORY));
   if (const auto names = list_folder(fd.get()); !names || !names->empty()) {

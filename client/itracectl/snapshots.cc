@@ -62,7 +62,7 @@ std::string file_for(const std::string& folder, const std::string& host, const s
 }
 
 Result<> make_folder(const std::string& path) {
-  if (path == "-") return wrong_usage("with several hosts, -o names a folder");
+  if (names_stdout(path)) return wrong_usage("with several hosts, -o names a folder");
   if ((::mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) &&
       ::access((path + "/.").c_str(), W_OK) == 0) {
     return {};
@@ -76,11 +76,11 @@ void fetch(Client& client, const v1::Snapshot& snapshot, const std::string& file
   const auto saved = download_to_file(client, snapshot.id(), file);
   if (!saved) {
     outcome.error = fail_in("the snapshot was taken, but not fetched", saved.error()).value();
-  } else if (file != "-") {
+  } else if (!names_stdout(file)) {
     outcome.extra_json = ", \"file\": " + json_string(saved->file);
     fmt::print(stderr, "Saved {} ({}).\n", printable(saved->file), format_size(saved->bytes));
   }
-  if (file == "-") outcome.text = outcome.json = "";
+  if (names_stdout(file)) outcome.text = outcome.json = "";
 }
 
 Result<int> take(const Invocation& given) {
@@ -154,7 +154,7 @@ Result<int> get(const Invocation& given) {
   if (given.globals.hosts.size() > 1) return wrong_usage("get takes one --host");
   return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
     ITRACE_TRY(saved, download_to_file(client, given.value("ID"), given.value("--output")));
-    if (saved.file == "-" || saved.file == "/dev/stdout") return Report{};
+    if (names_stdout(saved.file)) return Report{};
     return Report{
         .text = printable(fmt::format("Saved {} as {} ({}).", saved.id, saved.file,
                                       format_size(saved.bytes))) +

@@ -204,14 +204,17 @@ void Recorder::on_finished(const v1::Snapshot& header, const Result<v1::Snapshot
                 {"ITRACE_CONTAINER_ID", trigger.container_id()}});
     summarize(*event.mutable_snapshot() = *outcome);
     publish("snapshot_created", message, std::move(event));
-  } else if (outcome.error().code !=
-             ESRCH) {  // That is the caller's mistake, and the caller hears of it.
+  } else if (outcome.error().code != ESRCH) {  // That one is the caller's own mistake.
     counters_.set_snapshots_failed(counters_.snapshots_failed() + 1);
-    last_failure_ = fmt::format("snapshot {} ({}) was not saved: {}", header.id(),
-                                cause_of(trigger), outcome.error().describe());
-    log::error("{}", last_failure_);
+    const auto failure = [&](const std::string& cause) {
+      return fmt::format("snapshot {} ({}) was not saved: {}", header.id(), cause,
+                         outcome.error().describe());
+    };
+    last_failure_ = failure(trigger.kind());  // Any role sees the status, so it names no process.
+    const std::string message = failure(cause_of(trigger));
+    log::error("{}", message);
     *event.mutable_snapshot() = header;
-    publish("snapshot_failed", last_failure_, std::move(event));
+    publish("snapshot_failed", message, std::move(event));
   }
   if (when_idle_ && pipeline_->idle()) loop_.post(std::exchange(when_idle_, nullptr));
 }

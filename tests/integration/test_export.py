@@ -339,6 +339,7 @@ def test_an_lldb_bundle_reads_back(two_threads, tmp_path, target, description):
 def test_an_lldb_bundle_has_only_the_matching_processes(two_threads, tmp_path):
     export(two_threads, "lldb", "-o", tmp_path / "out", "second")
     assert instructions(tmp_path / "out") == instructions(two_threads, "second")
+    assert (tmp_path / "out").stat().st_mode & 0o077 == 0
 
 
 def test_the_recording_is_never_overwritten(program, tmp_path):

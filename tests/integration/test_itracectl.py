@@ -51,8 +51,10 @@ def test_a_missing_or_silent_daemon_is_explained(scratch):
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(path))
         silent.listen()
-        result = run(BIN / "itracectl", "status", "--socket", path, "--timeout=200ms", check=False)
-    assert result.returncode == 1 and "did not answer" in result.stderr
+        for words in (["status"], ["get", "latest", "-o", scratch / "file"]):
+            result = run(BIN / "itracectl", *words, "--socket", path, "--timeout=200ms",
+                         check=False)
+            assert result.returncode == 1 and "did not answer" in result.stderr
 
 
 def test_life_of_a_snapshot(start_daemon, subject):
@@ -110,6 +112,9 @@ def test_get_is_private_whole_and_continues(start_daemon, scratch):
     assert file.read_bytes() == whole and not part.exists()
     assert daemon.ctl("snapshot", "-o", scratch / "no/such", check=False).returncode == 1
     assert len(daemon.snapshots()) == 1
+    piped = subprocess.check_output(
+        [BIN / "itracectl", "--socket", daemon.socket, "snapshot", "-o", "/dev/stdout"])
+    assert daemon.json("get", "latest", "-o", file)["sha256"] == hashlib.sha256(piped).hexdigest()
 
 
 def test_watch_sees_pause_resume_and_snapshots(start_daemon):

@@ -129,6 +129,9 @@ def test_a_full_disk_is_a_clear_error_and_recording_goes_on(start_daemon, scratc
     assert refused.returncode == 1 and "keep_free" in refused.stderr
     assert os.listdir(state / "snapshots") == ids(daemon) == taken
     assert daemon.status()["state"] == "recording"
+    daemon.ctl("snapshot", mine, "--reason", "a secret", check=False)
+    (warning,) = daemon.status()["warnings"]
+    assert "keep_free" in warning and "a secret" not in warning
     (state / "filler").unlink()
     taken.append(daemon.snapshot(mine)["id"])
     assert ids(daemon) == taken
