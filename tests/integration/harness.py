@@ -13,7 +13,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ITRACE_BUILD_DIR", ROOT / "build")).resolve()
 BIN = BUILD / "bin"
 PROGRAMS = Path(__file__).resolve().parent / "programs"
-# What a program needs in order to link this build's libitrace. Empty unless it is sanitized.
+# What a program needs in order to link this build's libitrace. Empty unless it is sanitized;
+# a sanitizer's own memory then makes the limits on ours meaningless.
 SANITIZE = [f"-fsanitize={names}" for cache in BUILD.glob("CMakeCache.txt")
             for names in re.findall(r"^ITRACE_SANITIZE:\w+=(.+)", cache.read_text(), re.MULTILINE)]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN, perf_script, run, wait_for
+from harness import BIN, SANITIZE, perf_script, run, wait_for
 from subjects import ROOMY, assert_worked, build, finish, launch, proc_status, samples
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -193,7 +193,7 @@ def test_the_table_is_bounded_and_keeps_the_living(start_daemon, scratch):
     assert {sample.comm for sample in samples(snapshot, survivor.pid)} == {"long-lived"}
     assert int(status["counters"]["sideband_records"]) > 200_000
     assert int(status["memory"]["exited_processes"]) < 50_000  # Of 100,000 forks and execs.
-    assert memory[4] < 1.25 * max(memory[:3])
+    assert memory[4] < 1.25 * max(memory[:3]) or SANITIZE
 
 
 def test_the_daemon_does_not_feed_on_its_own_work(start_daemon):

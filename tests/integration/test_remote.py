@@ -24,7 +24,7 @@ import pytest
 
 from api_support import (EXAMPLES, SMALL, Authority, Rpc, archived_manifest, background,
                          free_port, generated, refused)
-from harness import BIN, compile_program, run, wait_for
+from harness import BIN, SANITIZE, compile_program, run, wait_for
 
 ROLES = {"admin": ["take", "read", "administer"], "oncall": ["take", "read"], "alarm": ["take"],
          "viewer": ["read"], "spiffe://example.org/probe": ["read"]}
@@ -211,7 +211,8 @@ def test_slow_downloads_cost_little_and_outlive_deletion(remote):
             tail = list(other.DownloadSnapshot(id=name, offset=(40 << 20) + 1))
             with refused("OUT_OF_RANGE"):
                 list(other.DownloadSnapshot(id=name, offset=1 << 40))
-        assert remote.memory() - before < 80 << 20  # Unchecked, the eight would hold 384 MiB.
+        # Unchecked, the eight would hold 384 MiB.
+        assert remote.memory() - before < 80 << 20 or SANITIZE
 
         remote.daemon.ctl("delete", name)
         data = b"".join(chunk.data for chunk in [firsts[0], *stalled[0]])
@@ -314,6 +315,13 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
         listing = run("ls", "-l", f"/proc/{daemon.process.pid}/fd", check=False).stdout
         return listing.count("socket:")
 
+    def clients_sockets():
+        """Python's gRPC keeps some of those whose handshake it gave up on."""
+        peer = f"0100007F:{remote.port:04X}"
+        return sum(line.split()[2].endswith(peer) and line.split()[3] == "01"
+                   for table in ("tcp", "tcp6")
+                   for line in Path("/proc/net", table).read_text().splitlines())
+
     before = open_sockets()
     stop = threading.Event()
 
@@ -359,7 +367,7 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
     print(f"{dict(outcomes)}; slowest status {slowest:.2f} s")
     assert crasher and {"take", "list", "download"} <= set(outcomes)
     assert set(outcomes) <= {"take", "list", "download", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED"}
-    wait_for(lambda: open_sockets() <= before + 4, "the connections to close", 120)
+    wait_for(lambda: open_sockets() - clients_sockets() <= before + 4, "connections to close", 120)
     daemon.ctl("--timeout=5min", "snapshot", timeout=310)  # After all those still queued.
     assert not any(snapshot["damaged"] for snapshot in daemon.snapshots())
 
