@@ -28,8 +28,8 @@ if(ITRACE_SANITIZE)
     add_library(sanitizer_defaults OBJECT ${CMAKE_CURRENT_LIST_DIR}/sanitizer_defaults.c)
     target_compile_definitions(sanitizer_defaults PRIVATE ITRACE_REPORTS="${reports}/report")
     target_compile_options(sanitizer_defaults PRIVATE -fno-sanitize=all)
-    link_libraries(
-      $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_defaults>>)
+    set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+    link_libraries($<BUILD_INTERFACE:$<${is_program}:$<TARGET_OBJECTS:sanitizer_defaults>>>)
   endif()
 endif()
 

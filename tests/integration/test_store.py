@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import compile_program, perf_script, run, wait_for
+from harness import SANITIZE, compile_program, perf_script, run, wait_for
 
 MIB = 1 << 20
 # Whatever else runs on the machine then takes little of a small store.
@@ -72,7 +72,7 @@ def test_a_thousand_crashes_stay_in_bounds_and_spare_another_programs(start_daem
     assert "single_work" in perf_script(daemon.snapshots(f"exe={single}")[0])
     assert crashed_pids(daemon, looper)[0] == first
     assert disk_usage(daemon) <= 2 * MIB
-    assert private_memory(daemon.process.pid) < 100 * MIB
+    assert private_memory(daemon.process.pid) < 100 * MIB or SANITIZE
 
 
 def test_a_loop_with_no_rate_limit_evicts_only_its_own(start_daemon, scratch):
