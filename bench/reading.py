@@ -8,8 +8,8 @@ from bench.daemon import Daemon
 from bench.figures import interleave, ratios, report
 from bench.scaling import simulate
 from bench.timing import Cost, cpus, peaks, timed, walls
-from bench.tools import BIN, MIB, Failure, perf_script, run, wait_for, words
-from bench.workloads import CPUS, keep_busy
+from bench.tools import BIN, MIB, ROOT, Failure, perf_script, run, wait_for, words
+from bench.workloads import CPUS, CPUS, keep_busy
 
 ITRACECTL = BIN / "itracectl"
 ONE_CORE = words("taskset", "-c", CPUS[-1])
@@ -57,16 +57,26 @@ def crash_snapshot(folder: Path, times: int) -> Path:
         return Path(daemon.json("info", "latest")["path"])
 
 
+def build_snapshot(folder: Path) -> Path:
+    """The whole machine while every CPU compiles: several large programs, and deep stacks."""
+    source = ROOT / "bench/programs/words.cc"
+    script = f"for _ in 1 2 3; do c++ -O2 -g {source} -o {folder}/build/$$-$0; done"
+    with Daemon(folder / "build", "pt.enabled = false") as daemon:
+        run("sh", "-c", "".join(f"sh -c '{script}' {cpu} & " for cpu in CPUS) + "wait")
+        return Path(daemon.json("snapshot")["path"])
+
+
 def folded(folder: Path) -> None:
     """Samples with DWARF stacks to folded stacks, on one core"""
-    for times in (1, 10):
-        path = crash_snapshot(folder, times)
+    for what, path, known in (("one program", crash_snapshot(folder, 1), "count_words"),
+                              ("one program", crash_snapshot(folder, 10), "count_words"),
+                              ("compilers", build_snapshot(folder), "toplev::main")):
         export = words(*ONE_CORE, ITRACECTL, "export", path, "--format", "folded")
         script = [*ONE_CORE, *perf_script(path)]
-        if not all("count_words" in run(*command) for command in (export, script)):
+        if not all(known in run(*command) for command in (export, script)):
             raise Failure("the stacks were not unwound")
         ours, peer = interleave(7, lambda: timed(*export), lambda: timed(*script))
-        report_times(f"itracectl export, {int(summary(path)['samples']):,} samples", ours)
+        report_times(f"itracectl, {int(summary(path)['samples']):,} samples of {what}", ours)
         report_times("perf script --no-inline", peer)
         report("speed over perf's", ratios(walls(peer), walls(ours)), "x", at_least=5)
 

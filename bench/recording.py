@@ -9,7 +9,7 @@ from bench import guest, usage
 from bench.daemon import Daemon
 from bench.figures import Skipped, interleave, ratios, report
 from bench.peer import PerfRecord
-from bench.timing import Caller, timed, write_and_sync
+from bench.timing import Caller, timed, walls, write_and_sync
 from bench.tools import BIN, MIB, Failure, compile_program, run
 from bench.workloads import CPUS, keep_busy, private_mib, recorder_cpu_seconds, settle
 
@@ -116,8 +116,7 @@ def storm(folder: Path) -> None:
         report("most private memory", max(memory), "MiB")
 
 
-def snapshot(folder: Path) -> None:
-    """Request to durable snapshot, with full sampling rings of 4 MiB"""
+def race_perf(folder: Path, config: str, rounds: int, at_most: float | None) -> None:
     sizes: list[float] = []
 
     def dump() -> float:
@@ -128,19 +127,28 @@ def snapshot(folder: Path) -> None:
     def our_size() -> int:
         return int(daemon.json("info", "latest")["perf_data_bytes"])
 
-    same_rings = NO_PT + 'scheduler.enabled = false\nsampling.buffer_per_cpu = "4M"'
-    with Daemon(folder, same_rings) as daemon, PerfRecord(folder, "4M") as perf:
+    with (Daemon(folder, NO_PT + 'sampling.buffer_per_cpu = "4M"\n' + config) as daemon,
+          PerfRecord(folder, "4M") as perf):
         keep_busy(folder, 1.2)
         caller = Caller(daemon)
         settle(daemon)
         size = our_size()
         ours, peer, disk = interleave(
-            31, caller.snapshot, dump, lambda: write_and_sync(folder / "plain", size),
+            rounds, caller.snapshot, dump, lambda: write_and_sync(folder / "plain", size),
             before=lambda: keep_busy(folder, 1.2))
         report(f"itraced, {our_size() / MIB:.1f} MiB, synced", ours, "ms")
+        deletions = [timed(*daemon.command("delete", "latest")) for _ in range(5)]
     report(f"perf record, {sizes[-1]:.1f} MiB, not synced", peer, "ms")
     report("plain write and fsync of as many bytes", disk, "ms")
-    report("itraced's time over perf's", ratios(ours, peer), "x", at_most=0.5)
+    report("itraced's time over perf's", ratios(ours, peer), "x", at_most=at_most)
+    report("deleting one, as a full store must first", walls(deletions), "ms")
+
+
+def snapshot(folder: Path) -> None:
+    """Request to durable snapshot, with full sampling rings of 4 MiB"""
+    race_perf(folder / "equal", "scheduler.enabled = false", 31, at_most=0.5)
+    print("  (and with the scheduler's rings, which perf has no equal of)")
+    race_perf(folder / "more", "", 15, at_most=None)
 
 
 # For a real machine and the guest alike. It prints "STOP_NS MEMCPY_NS BYTES" for each round.
