@@ -5,6 +5,8 @@ import json
 import os
 import re
 import signal
+import socket
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -144,6 +146,13 @@ class Daemon:
             except subprocess.TimeoutExpired:
                 self.kill()
                 status = "a hang"
+        # A daemon may have died before it could name its keeper.
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX,
+                                                         socket.SOCK_SEQPACKET) as probe:
+            probe.settimeout(5)
+            probe.connect(str(self.runtime / "keeper.sock"))
+            peer = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            self.keepers.add(struct.unpack("3i", peer)[0])
         for pid in filter(is_running, self.keepers):
             if str(self.runtime) in Path(f"/proc/{pid}/cmdline").read_text(errors="replace"):
                 os.kill(pid, signal.SIGKILL)
