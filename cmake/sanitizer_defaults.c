@@ -16,4 +16,13 @@ const char* __ubsan_default_options(void) {
 }
 
 const char* __tsan_default_options(void) { return "log_path=" ITRACE_REPORTS; }
+
+// These are not instrumented, so TSan sees their allocations and none of their locks.
+const char* __tsan_default_suppressions(void) {
+  return "called_from_lib:libgrpc.so\n"
+         "called_from_lib:libgrpc++.so\n"
+         "called_from_lib:libgpr.so\n"
+         "called_from_lib:libabsl_graphcycles_internal.so\n"
+         "called_from_lib:libabsl_synchronization.so\n";
+}
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

@@ -1,5 +1,6 @@
 #include "daemon/api/grpc_server.h"
 
+#include <absl/synchronization/mutex.h>
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/grpc_security.h>
 #include <grpcpp/alarm.h>
@@ -12,6 +13,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <mutex>
 #include <thread>
 
 #include "daemon/api/certificates.h"
@@ -222,6 +224,7 @@ class GrpcServerImpl final : public GrpcServer {
     void* next = nullptr;
     bool ok = false;
     while (queue_->Next(&next, &ok)) {
+      { const std::lock_guard delivered{delivering_}; }
       const std::unique_ptr<Completion> completion{static_cast<Completion*>(next)};
       (*completion)(ok);
     }
@@ -229,6 +232,7 @@ class GrpcServerImpl final : public GrpcServer {
 
   // An alarm that is already due is the way to put something on a completion queue.
   void deliver(Task task) {
+    const std::lock_guard lock{delivering_};
     const auto alarm = std::make_shared<grpc::Alarm>();
     alarm->Set(queue_.get(), ::gpr_time_0(GPR_CLOCK_MONOTONIC),
                tag([alarm, task = std::move(task)](bool /*ok*/) { task(); }));
@@ -295,6 +299,8 @@ class GrpcServerImpl final : public GrpcServer {
   std::uint64_t next_key_ = 1;
   grpc::Alarm stall_alarm_;
   bool stall_alarm_set_ = false;
+  // Has a task run only once its sender has let go of it. gRPC's own locks are hidden from TSan.
+  std::mutex delivering_;
   Mailbox mailbox_;
   std::thread thread_;
 };
@@ -302,6 +308,8 @@ class GrpcServerImpl final : public GrpcServer {
 Result<std::unique_ptr<GrpcServer>> GrpcServer::start(const std::string& thread_name, Hooks hooks,
                                                       Certificates* certificates) {
   adopt_library_logs();
+  // Debian builds Abseil with its debugging on, which tracks every lock that gRPC takes.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   auto server = std::make_unique<GrpcServerImpl>(std::move(hooks));
   ITRACE_CHECK(server->start(thread_name, certificates));
   return server;
