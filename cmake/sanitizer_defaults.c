@@ -15,14 +15,20 @@ const char* __ubsan_default_options(void) {
   return "log_path=" ITRACE_REPORTS ":abort_on_error=1:print_stacktrace=1";
 }
 
-const char* __tsan_default_options(void) { return "log_path=" ITRACE_REPORTS; }
+const char* __tsan_default_options(void) { return "log_path=" ITRACE_REPORTS ":atexit_sleep_ms=0"; }
 
-// These are not instrumented, so TSan sees their allocations and none of their locks.
 const char* __tsan_default_suppressions(void) {
-  return "called_from_lib:libgrpc.so\n"
-         "called_from_lib:libgrpc++.so\n"
-         "called_from_lib:libgpr.so\n"
-         "called_from_lib:libabsl_graphcycles_internal.so\n"
-         "called_from_lib:libabsl_synchronization.so\n";
+  return
+      // These libraries are not instrumented, so TSan sees their allocations and not their locks.
+      "called_from_lib:libgrpc.so\n"
+      "called_from_lib:libgrpc++.so\n"
+      "called_from_lib:libgpr.so\n"
+      "race:libabsl_\n"
+      "race:libupb.so\n"
+      "race:libspdlog.so\n"
+      // Nor does it see gRPC close a socket. ConnectionCount finds that out by looking at the
+      // descriptor's number, which may be another file's by then.
+      "race_top:accept4\n"
+      "race:inode_of\n";
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
