@@ -138,6 +138,9 @@ Result<std::unique_ptr<BusConnection>> BusConnection::open(
   };
   try {
     connection->bus_ = sdbus::createSystemBusConnection();
+    connection->socket_.reset(
+        ::fcntl(connection->bus_->getEventLoopPollData().fd, F_DUPFD_CLOEXEC, 0));
+    if (!connection->socket_) return fail_errno(errno, "watching the connection");
     for (const std::string& match : matches) {
       connection->matches_.push_back(add_match(*connection->bus_, match, receive));
     }
@@ -154,7 +157,7 @@ void BusConnection::attach(Loop& loop, SignalHandler signal, Task lost) {
   lost_ = std::move(lost);
   timer_.emplace(loop);
   std::ignore = send([&] {  // If the bus is gone already, process() finds out.
-    watch_.emplace(loop, bus_->getEventLoopPollData().fd);
+    watch_.emplace(loop, socket_.get());
     watch_->on_readable([this] { process(); });
   });
 }

@@ -8,6 +8,7 @@
 
 #include "daemon/loop/loop.h"
 #include "lib/base/error.h"
+#include "lib/base/fd.h"
 
 namespace itrace::api {
 
@@ -88,6 +89,7 @@ class BusConnection {
   std::string interface_;
   SignalHandler signal_;
   Task lost_;
+  UniqueFd socket_;  // A duplicate: sd-bus closes its own when the bus goes, while it is watched.
   std::optional<FdWatch> watch_;
   std::optional<Timer> timer_;
   bool awaits_room_ = false;
