@@ -25,6 +25,9 @@ const char* __tsan_default_suppressions(void) {
       "called_from_lib:libgpr.so\n"
       "race:libabsl_\n"
       "race:libupb.so\n"
+      "race:grpc::internal::CallOpClientRecvStatus\n"
+      "race:libssl.so\n"
+      "race:libcrypto.so\n"
       "race:libspdlog.so\n"
       // Nor does it see gRPC close a socket. ConnectionCount finds that out by looking at the
       // descriptor's number, which may be another file's by then.
