@@ -1,6 +1,6 @@
 // The recorder: owns the rings, the process table and the triggers, and ties them to the keeper.
-// recorder.cc has its life cycle, incidents.cc the path from a crash to a snapshot, and status.cc
-// what it reports. Loop thread only.
+// recorder.cc has its life cycle, commands.cc what clients ask of it, incidents.cc the path from a
+// crash to a snapshot, and status.cc what it reports. Loop thread only.
 #pragma once
 
 #include <map>
@@ -74,6 +74,8 @@ class Recorder final : public RecorderControl {
   void groups_changed();
   void persist();
   std::vector<Keepsake> keepsakes();
+
+  // commands.cc
   void pause_until(std::int64_t wall_ns);
 
   // incidents.cc
