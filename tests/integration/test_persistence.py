@@ -45,7 +45,7 @@ def test_one_snapshot_has_what_ran_before_and_during_an_outage(start_daemon, scr
 
 def test_the_table_survives_through_a_checkpoint(start_daemon, scratch):
     program, stormer = build(scratch), build(scratch, "storm", flags=["-static"])
-    daemon = start_daemon()
+    daemon = start_daemon(ROOMY)
     with launch(program, "on-demand", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as survivor:
         finish(stormer, "storm", 20_000)
         daemon.kill()
