@@ -23,12 +23,15 @@ const char* __tsan_default_suppressions(void) {
       "called_from_lib:libgrpc.so\n"
       "called_from_lib:libgrpc++.so\n"
       "called_from_lib:libgpr.so\n"
+      "called_from_lib:libupb.so\n"
+      "called_from_lib:libssl.so\n"
+      "called_from_lib:libcrypto.so\n"
+      "called_from_lib:libabsl_status.so\n"
+      "called_from_lib:libabsl_graphcycles_internal.so\n"
+      // This form is far slower, since each report is first symbolised.
       "race:libabsl_\n"
-      "race:libupb.so\n"
-      "race:grpc::internal::CallOpClientRecvStatus\n"
-      "race:libssl.so\n"
-      "race:libcrypto.so\n"
       "race:libspdlog.so\n"
+      "race:grpc::internal::CallOpClientRecvStatus\n"
       // Nor does it see gRPC close a socket. ConnectionCount finds that out by looking at the
       // descriptor's number, which may be another file's by then.
       "race_top:accept4\n"
