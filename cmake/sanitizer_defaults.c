@@ -29,12 +29,16 @@ const char* __tsan_default_suppressions(void) {
       "called_from_lib:libabsl_status.so\n"
       "called_from_lib:libabsl_graphcycles_internal.so\n"
       // This form is far slower, since each report is first symbolised.
+      "race:libgrpc.so\n"
       "race:libabsl_\n"
       "race:libspdlog.so\n"
       "race:grpc::internal::CallOpClientRecvStatus\n"
-      // Nor does it see gRPC close a socket. ConnectionCount finds that out by looking at the
-      // descriptor's number, which may be another file's by then.
+      // It sees neither gRPC's close() nor openat(), so it takes a descriptor's number that has
+      // been used again for the socket that had it before.
       "race_top:accept4\n"
+      "race_top:close$\n"
+      "race_top:fstat$\n"
+      "race_top:_read$\n"
       "race:inode_of\n";
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
