@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <set>
 
 #include "client/itracectl/show/operand.h"
 #include "client/itracectl/show/sections.h"
@@ -58,13 +59,39 @@ constexpr std::array<std::pair<std::string_view, const char*>, 13> kAborts{{
     {"abort", "It called abort."},
 }};
 
-const char* abort_reason(const Report::Stack& stack) {
-  for (const auto& [function, reason] : kAborts) {
-    for (const Report::Frame& frame : stack.frames()) {
-      std::string_view name = frame.function();
-      if (name.starts_with("__GI_")) name.remove_prefix(std::string_view{"__GI_"}.size());
-      if (name == function) return reason;
+// The function that a caller's direct call named. It has no frame if it ended in a jump, as
+// __assert_fail does in newer glibc.
+const decode::Function* callee_of(const decode::StackFrame& caller, const Sample& sample,
+                                  const decode::SymbolIndex& symbols) {
+  constexpr std::uint64_t kCallLength = 5;
+  const decode::Segment* segment = caller.place.segment;
+  if (segment == nullptr) return nullptr;
+  const std::uint64_t next = caller.address + 1;
+  const Bytes code = segment->file->bytes();
+  const std::uint64_t at = segment->offset_of(next - kCallLength);
+  if (load<std::uint8_t>(code, at) != 0xe8) return nullptr;
+  const auto distance = static_cast<std::uint64_t>(std::int64_t{load<std::int32_t>(code, at + 1)});
+  const decode::Process& process = *sample.thread->process;
+  const decode::Place place = symbols.user(process, process.space_at(sample.time), next + distance);
+  return place.symbols != nullptr ? place.symbols->find(place.position) : nullptr;
+}
+
+const char* abort_reason(Inquiry& inquiry, const Report::Stack& stack) {
+  std::set<std::string_view> called;
+  const auto note = [&](std::string_view name) {
+    if (name.starts_with("__GI_")) name.remove_prefix(std::string_view{"__GI_"}.size());
+    called.insert(name.substr(0, name.find("@plt")));
+  };
+  for (const Report::Frame& frame : stack.frames()) note(frame.function());
+  if (const auto& sample = inquiry.recording().trigger_sample) {
+    const auto& frames = inquiry.unwinder().unwind_user(*sample).frames;
+    for (std::size_t i = 1; i < frames.size(); ++i) {
+      if (const auto* callee = callee_of(frames[i], *sample, inquiry.symbols()))
+        note(callee->name());
     }
+  }
+  for (const auto& [function, reason] : kAborts) {
+    if (called.contains(function)) return reason;
   }
   return nullptr;
 }
@@ -99,10 +126,10 @@ std::string explain_fault(const Sample& sample, Report& report) {
 
 }  // namespace
 
-void add_diagnosis(const Inquiry& inquiry, Report& report) {
+void add_diagnosis(Inquiry& inquiry, Report& report) {
   const int signal = report.trigger().signal();
   const int code = report.trigger().signal_code();
-  if (const char* reason = signal == SIGABRT ? abort_reason(report.stack()) : nullptr) {
+  if (const char* reason = signal == SIGABRT ? abort_reason(inquiry, report.stack()) : nullptr) {
     report.add_diagnosis(reason);
     return;
   }

@@ -7,7 +7,7 @@
 namespace itrace::ctl::show {
 
 // What the signal, the registers and the report's stack say about the crash.
-void add_diagnosis(const Inquiry& inquiry, Report& report);
+void add_diagnosis(Inquiry& inquiry, Report& report);
 
 // What `thread` did in `span`, as a few stretches of running and waiting.
 void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus, Report& report);
