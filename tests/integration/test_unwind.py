@@ -44,7 +44,9 @@ def our_stacks(data):
 
 def perf_stacks(data):
     text = run("perf", "script", "-i", data, "--no-inline", "--max-stack", "1024",
-               "-F", "ip,sym", timeout=300).stdout
+               "--no-demangle", "-F", "ip,sym", timeout=300).stdout
+    # Whether perf prints parameters depends on the library that it was built with.
+    text = run("c++filt", "--no-params", "--no-verbose", input=text).stdout
     return collections.Counter(
         tuple(comparable(line.split(None, 1)[1]) for line in reversed(block.strip().splitlines()))
         for block in text.split("\n\n") if block.strip())
