@@ -39,6 +39,7 @@ const char* __tsan_default_suppressions(void) {
       "race_top:close$\n"
       "race_top:fstat$\n"
       "race_top:_read$\n"
+      "race_top:_write$\n"
       "race:inode_of\n";
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
