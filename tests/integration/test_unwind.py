@@ -31,6 +31,10 @@ def comparable(name):
         return "?"  # We name a stripped function by its file and address.
     if name == "__restore_rt":
         return "?"  # perf looks for the signal trampoline one byte before it.
+    if re.fullmatch(r"(mem|str)[a-z]+|__vdso_\w+", name):
+        return "?"  # We know these by their resolvers or entry points, even in a stripped file.
+    if name == "__syscall_cancel_arch_end":
+        return "__syscall_cancel_arch"  # perf takes a label inside it for a function.
     return re.sub(r"@@?[A-Z].*|\.cold$", "", name)
 
 
