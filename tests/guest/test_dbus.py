@@ -28,9 +28,9 @@ def test_busctl_takes_a_snapshot_and_hears_of_it(on_bus, guest, tmp_path):
             if line.startswith(".TakeSnapshot")] == [["method", "a{sv}", "s"]]
 
     taken, heard = guest.run(f"""
-        busctl --json=short monitor --match member=SnapshotCreated >/tmp/heard 2>/tmp/ready &
+        busctl --json=short monitor --match member=SnapshotCreated --match member=Ping >/tmp/heard &
         trap "kill $!" EXIT
-        until grep -q Monitoring /tmp/ready; do sleep 0.1; done
+        until grep -q Ping /tmp/heard; do busctl call {OBJECT} org.freedesktop.DBus.Peer Ping; done
         {CALL} TakeSnapshot 'a{{sv}}' 1 reason s 'from busctl'
         until grep SnapshotCreated /tmp/heard; do sleep 0.1; done""").stdout.splitlines()
     name, = json.loads(taken)["data"]
