@@ -109,7 +109,7 @@ def test_tracing_follows_every_kind_of_control_flow(record):
     calls = recording.calls(pid)
     stages = "exception longjmp signal fault dlopen threads swapcontext tail_call fork".split()
     assert [calls[f"after_{stage}"] for stage in stages] == [1] * len(stages)
-    assert calls["gauntlet::Guard::~Guard"] == 4
+    assert calls["gauntlet::Guard::~Guard"] + calls["gauntlet::Guard::~Guard()"] == 4
     assert calls["jump_from"] == 4
     assert sum(b.symbol == "plugin_leaf" and b.kind == "return" for b in recording.of(pid)) == 7
     assert len(recording.threads_in("thread_main")) == 3
