@@ -9,7 +9,7 @@ from bench.figures import interleave, ratios, report
 from bench.scaling import simulate
 from bench.timing import Cost, cpus, peaks, timed, walls
 from bench.tools import BIN, MIB, ROOT, Failure, perf_script, run, wait_for, words
-from bench.workloads import CPUS, CPUS, keep_busy
+from bench.workloads import CPUS, keep_busy
 
 ITRACECTL = BIN / "itracectl"
 ONE_CORE = words("taskset", "-c", CPUS[-1])

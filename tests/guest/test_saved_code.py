@@ -9,6 +9,11 @@ CONTAINER = """mkdir -p /srv/image /srv/empty /srv/root; cp /usr/bin/sleep /srv/
         exec /srv/root/boxed 1000' >/dev/null 2>&1 &
     echo $!"""
 
+# mmap and mincore, since Debian 13 has no fincore(1) by default.
+CACHED_BYTES = r"""perl -e '$size = -s STDIN; $pages = "\0" x (($size + 4095) / 4096);
+    syscall(27, syscall(9, 0, $size, 1, 2, 0, 0), $size, $pages) == 0 or die $!;
+    print 4096 * ($pages =~ tr/\1//)'"""
+
 
 def await_copy(guest, digest):
     service.wait_for(lambda: digest in guest.run("ls /var/lib/itraced/code").stdout.split(),
@@ -48,6 +53,6 @@ def test_copying_a_large_program_leaves_the_page_cache_as_it_was(guest, itraced)
     digest = digest_of(guest, "/srv/large")
     guest.run("sync /srv/large; dd if=/srv/large iflag=nocache count=0; /srv/large")
     await_copy(guest, digest)
-    cached = int(guest.run("fincore --bytes --noheadings --output RES /srv/large").stdout)
+    cached = int(guest.run(f"{CACHED_BYTES} </srv/large").stdout)
     guest.run("rm /srv/large")
     assert cached < 16 << 20
