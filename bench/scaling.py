@@ -39,7 +39,9 @@ def daemon_figures(daemon: Daemon, caller: Caller) -> Figures:
         time.sleep(0.1)
         return caller.snapshot()
 
-    return {("request to durable snapshot", "ms"): [snapshot() for _ in range(7)],
+    times = [snapshot() for _ in range(7)]
+    time.sleep(0.5)  # The copy of the rings is freed after the reply.
+    return {("request to durable snapshot", "ms"): times,
             ("private memory", "MiB"): [private_mib(daemon)],
             ("CPU time of a restart", "ms"): [restart(daemon) for _ in range(3)]}
 
@@ -86,6 +88,7 @@ def store(folder: Path) -> None:
             caller = Caller(daemon)
             for _ in range(100 * times - int(daemon.json("status")["store"]["snapshots"])):
                 caller.snapshot(b"pid=1")  # Small, or filling and deleting would take minutes.
+                time.sleep(0.005)  # The daemon allows 200 requests a second.
             listing = walls([timed(*daemon.command("list")) for _ in range(5)])
             return {("itracectl list", "ms"): listing, **daemon_figures(daemon, caller)}
 
