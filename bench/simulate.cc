@@ -282,7 +282,7 @@ double peak_mib() {
 Result<> simulate(const std::string& folder, std::uint32_t cpus, std::uint64_t trace_bytes,
                   std::uint64_t sample_bytes) {
   ITRACE_TRY(store,
-             Store::open(folder, {.max_size = {.percent = 90}, .keep_free = {.percent = 1}}));
+             Store::open(folder, {.max_size = {.percent = 90}, .keep_free = Limit{.percent = 1}}));
   ITRACE_TRY(cache, CodeCache::open(*store, {}));
   ITRACE_TRY(region, own_code(*cache));
   ITRACE_TRY(buffer, Mapping::create(-1, cpus * (trace_bytes + sample_bytes + kMiB),

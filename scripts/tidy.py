@@ -62,6 +62,8 @@ def built_units(build: Path) -> dict[Path, Unit]:
 def standalone_unit(source: Path, build: Path) -> Unit:
     """For a file that CMake does not compile, such as a program that a test builds."""
     language = ["-xc", "-std=gnu17"] if source.suffix == ".c" else ["-xc++", "-std=gnu++20"]
+    if source.name.endswith(".bpf.c"):
+        language += ["--target=bpf", "-g", "-isystem", "/usr/include/x86_64-linux-gnu"]
     return Unit(source, (*language, f"-I{ROOT}", f"-I{ROOT}/client/libitrace", f"-I{build}",
                          "-isystem", f"{build}/proto"))
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "itrace/v1/snapshot.pb.h"
 #include "lib/base/text.h"
 
 namespace itrace::api {
@@ -12,6 +13,14 @@ namespace itrace::api {
 std::string_view role_name(Role role) {
   if (role == Role::kTake) return "take";
   return role == Role::kRead ? "read" : "administer";
+}
+
+Result<> check_access(const Caller& caller, const v1::Snapshot& snapshot) {
+  if (!snapshot.root_only() || caller.is_root) return {};
+  return fail(EACCES,
+              fmt::format("snapshot {} holds memory that the kernel would dump for root alone",
+                          snapshot.id()),
+              "read it as root on its machine");
 }
 
 std::optional<gid_t> find_itrace_group() {
@@ -32,6 +41,7 @@ Caller unix_caller(const UnixCredentials& credentials, std::optional<gid_t> itra
   caller.name = fmt::format("{} (pid {})", caller.identity, credentials.pid);
   const auto& groups = credentials.groups;
   if (credentials.uid == 0) {
+    caller.is_root = true;
     caller.roles = {Role::kTake, Role::kRead, Role::kAdminister};
   } else if (std::find(groups.begin(), groups.end(), itrace_group) != groups.end()) {
     caller.roles = {Role::kTake, Role::kRead};

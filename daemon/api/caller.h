@@ -11,6 +11,10 @@
 
 #include "daemon/config/config.h"
 
+namespace itrace::v1 {
+class Snapshot;
+}
+
 namespace itrace::api {
 
 struct Caller {
@@ -20,6 +24,7 @@ struct Caller {
   std::string remedy;  // How this caller could get a role that it lacks.
   // Expires when the caller stops waiting, where the adapter can tell.
   std::optional<std::weak_ptr<void>> presence;
+  bool is_root = false;  // Of this machine.
 };
 
 struct UnixCredentials {
@@ -31,6 +36,9 @@ struct UnixCredentials {
 inline constexpr const char* kGroupName = "itrace";
 
 std::string_view role_name(Role role);
+
+// Fails unless the caller may have this snapshot's memory.
+Result<> check_access(const Caller& caller, const v1::Snapshot& snapshot);
 
 // Null if the machine has no group `itrace`.
 std::optional<gid_t> find_itrace_group();

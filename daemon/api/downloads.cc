@@ -64,6 +64,9 @@ class Downloads::Job {
       return fail(EIO, "OpenSSL offers no SHA-256");
     }
     ITRACE_TRY(lease, store.lease(id_));
+    v1::Snapshot manifest;
+    ITRACE_CHECK(store.get(lease->id(), manifest));
+    ITRACE_CHECK(check_access(caller_, manifest));
     lease_ = std::move(lease);
     ITRACE_TRY(archive, ArchiveStream::open(lease_->dir()));
     archive_ = std::move(archive);

@@ -5,6 +5,7 @@
 #include "daemon/api/audit.h"
 #include "daemon/api/validate.h"
 #include "lib/base/text.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace::api {
 namespace {
@@ -13,6 +14,7 @@ constexpr std::size_t kMaxDiskRequests = 512;
 
 // Taking or pinning a snapshot gives no right to learn what ran on the machine.
 v1::Snapshot as_seen_by(const Caller& caller, v1::Snapshot snapshot) {
+  if (!check_access(caller, snapshot)) summarize(snapshot);
   if (caller.roles.contains(Role::kRead)) return snapshot;
   v1::Snapshot bare;
   bare.set_id(snapshot.id());
@@ -20,9 +22,17 @@ v1::Snapshot as_seen_by(const Caller& caller, v1::Snapshot snapshot) {
   *bare.mutable_time() = snapshot.time();
   bare.mutable_trigger()->set_kind(snapshot.trigger().kind());
   bare.set_correlation_id(snapshot.correlation_id());
-  bare.set_size_bytes(snapshot.size_bytes());
   bare.set_pinned(snapshot.pinned());
   return bare;
+}
+
+// The store's growth would tell whether a snapshot's MATCH had found anything.
+v1::Status as_seen_by(const Caller& caller, v1::Status status) {
+  if (caller.roles.contains(Role::kRead)) return status;
+  status.clear_privacy_rules();
+  status.mutable_store()->clear_size_bytes();
+  status.mutable_store()->clear_free_bytes();
+  return status;
 }
 
 template <typename T>
@@ -120,22 +130,25 @@ void Service::run(const Caller& caller, Operation operation, Result<> valid, Rep
 
 void Service::get_status(const Caller& caller, const v1::GetStatusRequest& /*request*/,
                          Reply<v1::Status> reply) {
-  run<v1::Status>(caller, {"status", std::nullopt, Where::kLoop}, {}, std::move(reply),
-                  [this](const auto& done) { done(recorder_.status()); });
+  run<v1::Status>(
+      caller, {"status", std::nullopt, Where::kLoop}, {}, std::move(reply),
+      [this, caller](const auto& done) { done(as_seen_by(caller, recorder_.status())); });
 }
 
 void Service::take_snapshot(const Caller& caller, const v1::TakeSnapshotRequest& request,
                             Reply<v1::Snapshot> reply) {
-  run<v1::Snapshot>(caller, {"take", Role::kTake, Where::kLoop}, validate(request),
-                    std::move(reply), [this, caller, request](const auto& done) {
-                      const auto slot = snapshot_quota_.take(caller.identity);
-                      if (!slot) return done(fail(slot.error()));
-                      recorder_.take(request, caller.name, [caller, done, slot](auto snapshot) {
-                        if (!snapshot) return done(std::move(snapshot));
-                        audit(caller, "take", "took snapshot " + snapshot->id());
-                        done(as_seen_by(caller, std::move(*snapshot)));
-                      });
-                    });
+  run<v1::Snapshot>(
+      caller, {"take", Role::kTake, Where::kLoop}, validate(request), std::move(reply),
+      [this, caller, request](const auto& done) {
+        const auto slot = snapshot_quota_.take(caller.identity);
+        if (!slot) return done(fail(slot.error()));
+        const Requester who{caller.name, caller.is_root, caller.roles.contains(Role::kRead)};
+        recorder_.take(request, who, [caller, done, slot](auto snapshot) {
+          if (!snapshot) return done(std::move(snapshot));
+          audit(caller, "take", "took snapshot " + snapshot->id());
+          done(as_seen_by(caller, std::move(*snapshot)));
+        });
+      });
 }
 
 void Service::list_snapshots(const Caller& caller, const v1::ListSnapshotsRequest& request,
@@ -160,7 +173,9 @@ void Service::get_snapshot(const Caller& caller, const v1::GetSnapshotRequest& r
   run<v1::Snapshot>(caller, {"get", Role::kRead, Where::kDisk}, validate_id(request.id()),
                     std::move(reply), [this, caller, request](const auto& done) {
                       v1::Snapshot snapshot;
-                      const auto found = store_.get(request.id(), snapshot);
+                      const auto found = store_.get(request.id(), snapshot).and_then([&] {
+                        return check_access(caller, snapshot);
+                      });
                       if (!found) return done(fail(found.error()));
                       audit(caller, "get", "read snapshot " + snapshot.id());
                       done(std::move(snapshot));
@@ -203,7 +218,7 @@ void Service::pause(const Caller& caller, const v1::PauseRequest& request,
                     const auto paused = recorder_.pause(request);
                     if (!paused) return done(fail(paused.error()));
                     audit(caller, "pause", "paused recording");
-                    done(recorder_.status());
+                    done(as_seen_by(caller, recorder_.status()));
                   });
 }
 
@@ -214,7 +229,7 @@ void Service::resume(const Caller& caller, const v1::ResumeRequest& /*request*/,
                     const auto resumed = recorder_.resume();
                     if (!resumed) return done(fail(resumed.error()));
                     audit(caller, "resume", "resumed recording");
-                    done(recorder_.status());
+                    done(as_seen_by(caller, recorder_.status()));
                   });
 }
 

@@ -22,33 +22,35 @@ void populate(MutableBytes bytes) {
   ::madvise(bytes.data() - skew, bytes.size() + skew, MADV_POPULATE_WRITE);
 }
 
-void note_record(Mentions& mentions, Bytes record) {
+void note_record(Mentions& mentions, Bytes record, bool ran_code) {
   const Origin origin = origin_of(record);
-  note_mention(mentions, origin.pid, origin.tid, origin.time);
+  note_mention(mentions, origin.pid, origin.tid, origin.time, ran_code);
 }
 
 // The oldest record of a wrapped ring names the thread that ran before it, too.
-void note_running_before(Mentions& mentions, Bytes oldest) {
+void note_running_before(Mentions& mentions, Bytes oldest, bool ran_code) {
   const auto header = header_of(oldest);
   if (header.type != PERF_RECORD_SWITCH_CPU_WIDE) return;
   const Origin origin = origin_of(oldest);
   const ThreadBody before = (header.misc & PERF_RECORD_MISC_SWITCH_OUT) != 0
                                 ? ThreadBody{origin.pid, origin.tid}
                                 : body_of<ThreadBody>(oldest);
-  note_mention(mentions, before.pid, before.tid, 0);
+  note_mention(mentions, before.pid, before.tid, 0, ran_code);
 }
 
 }  // namespace
 
-void note_mention(Mentions& mentions, std::int32_t pid, std::int32_t tid, std::uint64_t time_ns) {
+void note_mention(Mentions& mentions, std::int32_t pid, std::int32_t tid, std::uint64_t time_ns,
+                  bool ran_code) {
   if (pid <= 0) return;
   // A reused tid may have belonged to several processes.
   for (auto [known, end] = mentions.equal_range(tid); known != end; ++known) {
     if (known->second.pid != pid) continue;
     known->second.since_ns = std::min(known->second.since_ns, time_ns);
+    known->second.ran_code |= ran_code;
     return;
   }
-  mentions.emplace(tid, Mention{pid, time_ns});
+  mentions.emplace(tid, Mention{pid, time_ns, ran_code});
 }
 
 Result<std::shared_ptr<Capture>> Capture::take(const Order& order, PerfClock& clock) {
@@ -182,8 +184,13 @@ std::uint64_t Capture::size() const {
 void Capture::add_mentions(Mentions& mentions) const {
   for (const state::Capture::Ring& ring : index_.rings()) {
     const Bytes records = bytes(ring.records());
-    for_each_record(records, [&](Bytes record) { note_record(mentions, record); });
-    if (!records.empty()) note_running_before(mentions, records.first(header_of(records).size));
+    // The scheduler's records may be all that says whose a trace is.
+    const bool ran_code =
+        static_cast<GroupKind>(ring.kind()) != GroupKind::kScheduler || !index_.pt_info().empty();
+    for_each_record(records, [&](Bytes record) { note_record(mentions, record, ran_code); });
+    if (!records.empty()) {
+      note_running_before(mentions, records.first(header_of(records).size), ran_code);
+    }
     note_mention(mentions, ring.last_pid(), ring.last_tid(), ring.opened_ns());
   }
 }
@@ -195,11 +202,11 @@ void add_mentions(const Group& group, Mentions& mentions) {
   walk_backward(
       event.data(), event.head(),
       [&](Bytes record, std::size_t) {
-        note_record(mentions, record);
+        note_record(mentions, record, true);
         if (record.size() <= 64) oldest = bytes_of(kept.assign(text_of(record)));
       },
       &event.spec().attr);
-  note_running_before(mentions, oldest);
+  note_running_before(mentions, oldest, true);
 }
 
 std::uint64_t history_start(const Group& group) {

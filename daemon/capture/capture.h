@@ -16,9 +16,11 @@ namespace itrace {
 struct Mention {
   std::int32_t pid = 0;
   std::uint64_t since_ns = 0;
+  bool ran_code = false;  // It has samples or trace, and not only switches.
 };
 using Mentions = std::unordered_multimap<std::int32_t, Mention>;
-void note_mention(Mentions& mentions, std::int32_t pid, std::int32_t tid, std::uint64_t time_ns);
+void note_mention(Mentions& mentions, std::int32_t pid, std::int32_t tid, std::uint64_t time_ns,
+                  bool ran_code = true);
 
 // Immutable once made, and then safe on any thread.
 class Capture {

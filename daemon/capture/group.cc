@@ -16,7 +16,8 @@ bool clock_advances(const PerfEvent& event) {
 }  // namespace
 
 const char* name_of(GroupKind kind) {
-  constexpr std::array kNames{"sideband", "triggers", "triggers", "scheduler", "sampling", "pt"};
+  constexpr std::array kNames{"sideband", "triggers", "triggers",  "scheduler",
+                              "sampling", "pt",       "dump_watch"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
@@ -43,7 +44,7 @@ Result<Group> Group::open(GroupKind kind, int cpu, const GroupSpec& spec, std::u
 }
 
 Result<Group> Group::adopt(const state::Group& saved, std::map<std::uint64_t, UniqueFd>& held) {
-  if (saved.kind() > static_cast<std::uint32_t>(GroupKind::kPt)) {
+  if (saved.kind() > static_cast<std::uint32_t>(GroupKind::kDumps)) {
     return fail(EPROTO, "it is of a kind that this release does not know");
   }
   Group group;

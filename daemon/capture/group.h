@@ -21,10 +21,17 @@ enum class GroupKind : std::uint32_t {
   kScheduler = 3,
   kSampling = 4,
   kPt = 5,
+  kDumps = 6,  // The reports of the dump watch, in a ring that is drained.
 };
 
 // Whether the kind is one of the three sources that a snapshot copies.
-inline bool is_source(GroupKind kind) { return kind >= GroupKind::kScheduler; }
+inline bool is_source(GroupKind kind) {
+  return kind >= GroupKind::kScheduler && kind <= GroupKind::kPt;
+}
+// Whether each of its records is an incident.
+inline bool is_notices(GroupKind kind) {
+  return kind == GroupKind::kNotices || kind == GroupKind::kHandled;
+}
 inline constexpr std::array kSources{GroupKind::kPt, GroupKind::kSampling, GroupKind::kScheduler};
 const char* name_of(GroupKind kind);
 

@@ -85,6 +85,14 @@ GroupSpec sideband_spec(const Abilities& abilities, std::uint64_t ring_bytes) {
   return spec;
 }
 
+GroupSpec dump_report_spec(std::uint64_t ring_bytes) {
+  EventSpec spec{
+      EventRole::kMain, base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT), {}, ring_bytes, 0};
+  spec.attr.sample_type |= PERF_SAMPLE_RAW;
+  wake_after(spec.attr, ring_bytes / 4);
+  return {spec};
+}
+
 // A leader that has fired is deaf, so the daemon hears of signals through events of their own.
 GroupSpec signal_notice_spec(const Abilities& abilities, std::uint64_t ring_bytes, bool handled) {
   const Tracepoints& tracepoints = abilities.tracepoints;
@@ -193,6 +201,7 @@ Result<Layout> make_layout(const Config& config, bool handled_signals, const Abi
   auto& parts = layout.parts;
   // Records land on whichever CPU did the work, so these watch all of them.
   parts[GroupKind::kSideband].cpus = cpus.present;
+  parts[GroupKind::kDumps].cpus = cpus.present;
   if (abilities.tracepoints.signal_deliver) {
     parts[GroupKind::kNotices].cpus = cpus.present;
     if (handled_signals) parts[GroupKind::kHandled].cpus = cpus.present;
@@ -212,7 +221,7 @@ Result<Layout> make_layout(const Config& config, bool handled_signals, const Abi
   };
   // A switch costs the trace some 300 bytes, and this ring 96.
   const auto switch_ring = std::clamp(config.pt.source.buffer_per_cpu / 4, 64 * kKiB, 4 * kMiB);
-  enum : std::size_t { kSideband, kNotices, kScheduler, kSampling, kTrace, kTraceSwitches };
+  enum : std::size_t { kSideband, kNotices, kScheduler, kSampling, kTrace, kTraceSwitches, kDumps };
   std::vector<RingDemand> rings{
       {count(GroupKind::kSideband), 2 * kMiB, 64 * kKiB, false},
       {count(GroupKind::kNotices) + count(GroupKind::kHandled), 512 * kKiB, 32 * kKiB, false},
@@ -220,6 +229,7 @@ Result<Layout> make_layout(const Config& config, bool handled_signals, const Abi
       {count(GroupKind::kSampling), config.sampling.source.buffer_per_cpu, 64 * kKiB, true},
       {count(GroupKind::kPt), config.pt.source.buffer_per_cpu, 64 * kKiB, true},
       {count(GroupKind::kPt), switch_ring, 16 * kKiB, true},
+      {count(GroupKind::kDumps), 256 * kKiB, 8 * kKiB, false},
       {count(GroupKind::kPt), kTraceStopRing, kTraceStopRing, false},
       {count(GroupKind::kSideband), 2 * kPageSize, 2 * kPageSize, false},
   };
@@ -229,7 +239,9 @@ Result<Layout> make_layout(const Config& config, bool handled_signals, const Abi
     std::uint64_t bytes = 0;
     if (kind == GroupKind::kSideband) {
       part.spec = sideband_spec(abilities, rings[kSideband].bytes);
-    } else if (!is_source(kind)) {
+    } else if (kind == GroupKind::kDumps) {
+      part.spec = dump_report_spec(rings[kDumps].bytes);
+    } else if (is_notices(kind)) {
       part.spec = signal_notice_spec(abilities, rings[kNotices].bytes, kind == GroupKind::kHandled);
     } else if (kind == GroupKind::kScheduler) {
       bytes = rings[kScheduler].bytes;

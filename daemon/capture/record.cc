@@ -65,7 +65,10 @@ std::optional<SampleParts> parse_sample(const perf_event_attr& attr, Bytes recor
   Cursor cursor{record, sizeof(SampleHead)};
   SampleParts parts;
   if (has(PERF_SAMPLE_PERIOD)) cursor.number();
-  if (has(PERF_SAMPLE_CALLCHAIN)) cursor.take(cursor.number(), kWord);
+  if (has(PERF_SAMPLE_CALLCHAIN)) {
+    parts.callchain_field = cursor.at();
+    parts.callchain = cursor.take(cursor.number(), kWord);
+  }
   if (has(PERF_SAMPLE_RAW)) parts.raw = cursor.take(cursor.number<std::uint32_t>());
   if (has(PERF_SAMPLE_REGS_USER)) parts.registers_abi = cursor.number();
   if (parts.registers_abi != 0) {
@@ -83,13 +86,17 @@ std::optional<SampleParts> parse_sample(const perf_event_attr& attr, Bytes recor
   return parts;
 }
 
+std::size_t compacted_size(std::size_t stack_field, std::size_t stack_size) {
+  return stack_field + kWord + (stack_size == 0 ? 0 : round_up(stack_size, kWord) + kWord);
+}
+
 std::size_t compact_sample(Bytes record, const SampleParts& parts, MutableBytes out) {
   if (parts.stack_field == 0) {
     std::copy(record.begin(), record.end(), out.last(record.size()).begin());
     return record.size();
   }
   const std::uint64_t room = round_up(parts.stack.size(), kWord);
-  const std::size_t size = parts.stack_field + kWord + (room == 0 ? 0 : room + kWord);
+  const std::size_t size = compacted_size(parts.stack_field, room);
   out = out.last(size);
   std::memcpy(out.data(), record.data(), parts.stack_field);
   store(out, offsetof(perf_event_header, size), static_cast<std::uint16_t>(size));

@@ -109,6 +109,8 @@ void for_each_record(Bytes records, Visit&& visit) {
 
 // The optional parts of a sample. The views point into the record.
 struct SampleParts {
+  std::size_t callchain_field = 0;  // Where the chain's length is stored; zero if there is none.
+  Bytes callchain;
   Bytes raw;
   std::uint64_t registers_abi = 0;
   Bytes registers;
@@ -120,9 +122,12 @@ struct SampleParts {
 // Null if the record is shorter than `attr` says.
 std::optional<SampleParts> parse_sample(const perf_event_attr& attr, Bytes record);
 
+// The length of a sample that keeps `stack_size` bytes of its stack.
+std::size_t compacted_size(std::size_t stack_field, std::size_t stack_size);
+
 // Writes `record` without the unused part of its stack copy, so that it ends where `out` does, and
 // returns its new size. The unused part holds stale bytes of older samples: other people's memory.
-// The stack must be the last field, and `out` as long as the record.
+// The stack must be the last field, and `out` at least as long as the result.
 std::size_t compact_sample(Bytes record, const SampleParts& parts, MutableBytes out);
 
 // Appends a record that is not a sample; `text`, if any, gets its NUL and padding.

@@ -20,8 +20,7 @@ bool restore_header(const perf_event_attr& attr, std::uint64_t event_id, std::st
     const std::size_t room = load<std::uint64_t>(bytes_of(record), parts->stack_field);
     header.type = PERF_RECORD_SAMPLE;
     header.misc = head.ip >> 63 != 0 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
-    header.size =
-        static_cast<std::uint16_t>(parts->stack_field + kWord + (room == 0 ? 0 : room + kWord));
+    header.size = static_cast<std::uint16_t>(compacted_size(parts->stack_field, room));
   } else if (load<std::uint64_t>(bytes_of(record), 2 * kWord) == event_id) {
     header = {PERF_RECORD_THROTTLE, 0, 4 * kWord + sizeof(Origin)};
   }

@@ -145,7 +145,7 @@ void RingSet::open_missing() {
   }
   const std::uint64_t now = clock_.now();
   for (const GroupKind kind : {GroupKind::kSideband, GroupKind::kNotices, GroupKind::kScheduler,
-                               GroupKind::kSampling, GroupKind::kPt}) {
+                               GroupKind::kSampling, GroupKind::kPt, GroupKind::kDumps}) {
     losses_.end(name_of(kind), {}, "reconfigured", now);
     if (const auto failed = failures.find(kind); failed != failures.end()) {
       losses_.begin({name_of(kind), {}, "unavailable", failed->second.describe()}, now);

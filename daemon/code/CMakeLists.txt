@@ -5,5 +5,6 @@ add_executable(itraced-saver
 target_link_libraries(itraced-saver PRIVATE itrace_base OpenSSL::Crypto)
 
 itrace_library(itrace_code
-  SOURCES code_cache.cc copier.cc job_queue.cc ledger.cc saver_process.cc transfer.cc versions.cc
+  SOURCES code_cache.cc copier.cc job_queue.cc ledger.cc quota.cc saver_process.cc transfer.cc
+          versions.cc
   USES itrace_loop itrace_store)

@@ -28,7 +28,33 @@ class ChildCodeCache final : public CodeCache {
     if (!jobs.empty()) copier_.queue().push(std::move(jobs));
   }
 
-  void hurry(std::uint64_t inode) override { copier_.queue().hurry(inode); }
+  void hurry(std::uint64_t inode) override {
+    copier_.urge();
+    copier_.queue().hurry(inode);
+  }
+
+  void secure(std::vector<Request> requests) override {
+    std::vector<code::Job> jobs;
+    for (Request& request : requests) {
+      jobs.push_back(needed(code::Kind::kElf, std::move(request.file),
+                            same_as(request.known, std::move(request.done))));
+      jobs.back().known = std::move(request.known);
+    }
+    if (jobs.empty()) return;
+    copier_.urge();
+    copier_.queue().push(std::move(jobs));
+  }
+
+  void set_running(std::set<std::string> digests) override {
+    store_.code_shelf().set_running(digests);
+    copier_.forget_refusals();
+  }
+
+  bool has_copy(const SavedCode& code) const override {
+    return code.problem.empty() && store_.code_shelf().size_of(code.digest);
+  }
+
+  std::uint64_t vanished_copies() const override { return store_.code_shelf().vanished(); }
 
   void save_vdso(Done done) override {
     MappedFile file;
@@ -42,20 +68,22 @@ class ChildCodeCache final : public CodeCache {
     save_now(code::Kind::kKernelSymbols, std::move(file), keeping(kernel_, std::move(done)));
   }
 
-  void save_jit_map(std::int32_t pid, std::int32_t namespace_pid, std::uint32_t uid,
-                    std::uint32_t gid, Done done) override {
+  void save_jit_map(const JitOwner& owner, Done done) override {
     MappedFile file;
-    file.path = fmt::format("/tmp/perf-{}.map", namespace_pid != 0 ? namespace_pid : pid);
-    file.pid = pid;
-    file.uid = uid;
-    file.gid = gid;
+    file.path = fmt::format("/tmp/perf-{}.map", owner.namespace_pid);
+    file.pid = owner.pid;
+    file.ancestors = {owner.tid};
+    file.uid = owner.uid;
+    file.gid = owner.gid;
+    file.mapped_at_ns = owner.born_at_ns;
     save_now(code::Kind::kJitMap, std::move(file), std::move(done));
   }
 
   CodeHandle restore(SavedCode code) override {
     if (code.problem.empty()) {
       if (CodeHandle handle = code::shelf_handle(store_.code_shelf(), code)) return handle;
-      code.problem = "its copy was deleted while the daemon was down";
+      code.problem = "its copy was deleted";
+      code.lacked_room = true;
     }
     return std::make_shared<SavedCode>(std::move(code));
   }
@@ -67,20 +95,43 @@ class ChildCodeCache final : public CodeCache {
   }
 
  private:
-  // Every snapshot needs these two, so they are never left to be collected.
+  // Whatever is at the path by now, the answer is about the file that ran.
+  static Done same_as(CodeHandle known, Done done) {
+    return [known = std::move(known), done = std::move(done)](const CodeHandle& code) {
+      const bool same = known->digest.empty() || known->digest == code->digest;
+      if (code->problem.empty() && same) return done(code);
+      auto lost = std::make_shared<SavedCode>(*known);
+      lost->problem =
+          code->problem.empty() ? "the file was changed after it was mapped" : code->problem;
+      if (!code->lacked_room) {
+        lost->problem = fmt::format(
+            "{}, and by then {}", known->problem.empty() ? "its copy was deleted" : known->problem,
+            lost->problem);
+      }
+      done(std::move(lost));
+    };
+  }
+
+  static code::Job needed(code::Kind kind, MappedFile file, Done done) {
+    return {.kind = kind,
+            .file = std::move(file),
+            .done = std::move(done),
+            .urgency = code::Urgency::kNeeded,
+            .secures = true};
+  }
+
+  // Every snapshot needs these two, so they are held like the code of a running program.
   Done keeping(CodeHandle& kept, Done done) {
     return [this, &kept, done = std::move(done)](const CodeHandle& code) {
-      if (const std::scoped_lock lock{mutex_}; code->problem.empty()) kept = code;
+      if (const std::scoped_lock lock{mutex_}; code->problem.empty()) kept = restore(*code);
       done(code);
     };
   }
 
   void save_now(code::Kind kind, MappedFile file, Done done) {
     std::vector<code::Job> jobs;
-    jobs.push_back({.kind = kind,
-                    .file = std::move(file),
-                    .done = std::move(done),
-                    .urgency = code::Urgency::kNeeded});
+    jobs.push_back(needed(kind, std::move(file), std::move(done)));
+    copier_.urge();
     copier_.queue().push(std::move(jobs));
   }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,8 @@ struct Segment {
 struct SavedCode {
   // Why there is no copy; empty if there is one. The fields below are filled as far as known.
   std::string problem;
-  std::string digest;  // Of the content, in hex, at least 40 digits; collision-proof.
+  bool lacked_room = false;  // That is the problem, and so it may pass.
+  std::string digest;        // Of the content, in hex, at least 40 digits; collision-proof.
   std::uint64_t size = 0;
   std::string build_id;               // Raw, at most 20 bytes. Empty if the file has none.
   std::uint64_t build_id_offset = 0;  // Where those bytes are in the file.
@@ -38,8 +40,9 @@ struct SavedCode {
   std::uint64_t text_address = 0;     // Kernel symbols only: the address of _text.
 };
 
-// The copy stays on disk for as long as a handle to it lives. One version of a file gives the same
-// handle every time.
+// While a handle lives, its copy gives way only to code or a snapshot that is needed more. One
+// version of a file gives the same handle every time. A *secured* handle is its own, and keeps the
+// copy.
 using CodeHandle = std::shared_ptr<const SavedCode>;
 
 // An executable mapping, from an MMAP2 record or /proc/PID/maps.
@@ -67,6 +70,15 @@ class CodeCache {
   struct Request {
     MappedFile file;
     Done done;
+    CodeHandle known{};  // NOLINT(readability-redundant-member-init): for secure() alone.
+  };
+  struct JitOwner {
+    std::int32_t pid = 0;
+    std::int32_t tid = 0;  // One that lives, if any does.
+    std::int32_t namespace_pid = 0;
+    std::uint32_t uid = 0;
+    std::uint32_t gid = 0;
+    std::int64_t born_at_ns = 0;  // CLOCK_REALTIME. An older map is that of the pid's last owner.
   };
 
   // Keeps its files in store.code_dir(). Collects nothing until start_collecting().
@@ -82,15 +94,23 @@ class CodeCache {
   virtual void save(std::vector<Request> requests, bool backlog) = 0;
   // Moves waiting requests for this inode to the front: a snapshot needs it.
   virtual void hurry(std::uint64_t inode) = 0;
+  // Gives secured handles for a snapshot. Where the `known` copy is not there, the file is saved
+  // again, in place of code that is only cached if need be.
+  virtual void secure(std::vector<Request> requests) = 0;
+  // Held copies that are not among these digests may give way to any other code.
+  virtual void set_running(std::set<std::string> digests) = 0;
+  virtual bool has_copy(const SavedCode& code) const = 0;
+  // How many copies somebody else has deleted.
+  virtual std::uint64_t vanished_copies() const = 0;
 
+  // These three give secured handles.
   // The running kernel's 64-bit vdso.
   virtual void save_vdso(Done done) = 0;
   // /proc/kallsyms, with the kernel's build id. Read again only when the modules have changed.
   virtual void save_kernel_symbols(Done done) = 0;
-  // /tmp/perf-PID.map inside the process's root, if it is a regular file that `uid` owns. Gives
+  // /tmp/perf-PID.map inside the process's root, if it is a regular file that its user owns. Gives
   // null if there is none.
-  virtual void save_jit_map(std::int32_t pid, std::int32_t namespace_pid, std::uint32_t uid,
-                            std::uint32_t gid, Done done) = 0;
+  virtual void save_jit_map(const JitOwner& owner, Done done) = 0;
 
   // A handle for what an earlier daemon saved; one with a problem if the copy has gone.
   virtual CodeHandle restore(SavedCode code) = 0;

@@ -96,6 +96,10 @@ Copier::~Copier() {
 void Copier::configure(const CodeConfig& config) {
   const std::scoped_lock lock{config_mutex_};
   config_ = config;
+  forget_refusals();
+}
+
+void Copier::forget_refusals() {
   queue_.post([this] { versions_.forget_refusals(); });
 }
 
@@ -125,6 +129,12 @@ void Copier::run() {
 }
 
 void Copier::serve(std::vector<Job> jobs) {
+  std::erase_if(jobs, [this](const Job& job) {
+    const bool saved = job.known && job.known->problem.empty();
+    CodeHandle handle = saved ? secured_handle(shelf_, *job.known) : nullptr;
+    if (handle) job.done(handle);
+    return handle != nullptr;
+  });
   verify_by_name(jobs);
   for (Job& job : jobs) {
     if (!answer_if_verified(job)) open(std::move(job));
@@ -133,7 +143,7 @@ void Copier::serve(std::vector<Job> jobs) {
 
 Sighting* Copier::usable_sighting(const Job& job) {
   Sighting* sighting = versions_.find(job);
-  const bool usable = sighting != nullptr && sighting->version->settled(shelf_) &&
+  const bool usable = sighting != nullptr && sighting->version->settled(shelf_, job) &&
                       (job.kind != Kind::kElf || sighting->valid_from_ns <= job.file.mapped_at_ns);
   return usable ? sighting : nullptr;
 }
@@ -238,12 +248,12 @@ void Copier::opened(Job job, std::uint32_t slot, const Answer& answer, Clock::ti
     deliver(*version, std::move(job));
     return;
   }
-  if (!version->settled(shelf_)) {
+  if (!version->settled(shelf_, job)) {
     version->code = facts_of(answer);
     version->code.digest = ledger_.find(answer.key).value_or("");
     version->code.size = shelf_.size_of(version->code.digest).value_or(answer.size);
   }
-  if (version->settled(shelf_)) {
+  if (version->settled(shelf_, job)) {
     deliver(*version, std::move(job));
     close_slot(slot);
     return;
@@ -282,7 +292,9 @@ void Copier::not_found(Job job, const std::string& problem) {
 
 void Copier::deliver(Version& version, Job job) {
   if (!version.in_transfer) {
-    if (CodeHandle handle = version.make_handle(shelf_)) {
+    const bool secures = job.secures && version.code.problem.empty();
+    if (CodeHandle handle =
+            secures ? secured_handle(shelf_, version.code) : version.make_handle(shelf_)) {
       job.done(std::move(handle));
     } else {
       retry(std::move(job), "its copy was deleted");
@@ -311,6 +323,7 @@ void Copier::retry(Job job, const std::string& problem) {
 }
 
 Result<> Copier::call(const Order& order, Duration patience, Answer& answer) {
+  saver_.set_bulk(false);
   auto called = saver_.call(order, patience, answer);
   if (!called) restart_transfers(called.error().describe());
   return called;

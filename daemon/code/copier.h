@@ -15,10 +15,11 @@
 #include "daemon/code/saver_process.h"
 #include "daemon/code/versions.h"
 #include "daemon/loop/worker.h"
+#include "daemon/store/store.h"
 
 namespace itrace::code {
 
-// Only the constructor, the destructor, queue() and configure() may be used from outside.
+// The public methods are safe on any thread.
 class Copier {
  public:
   // `cancel` is an eventfd.
@@ -28,6 +29,9 @@ class Copier {
 
   JobQueue& queue() { return queue_; }
   void configure(const CodeConfig& config);
+  void forget_refusals();
+  // A snapshot is about to wait for this thread.
+  void urge() { saver_.urge(); }
 
  private:
   static constexpr std::size_t kMaxShelving = 128;
@@ -45,9 +49,13 @@ class Copier {
     std::uint32_t uid = 0;
     bool local = false;
     bool needed = false;
+    bool orphaned = false;  // No process is known to map it any more.
+    // Pacing spares the disk. But the open file keeps its mount busy, which only a process may do.
+    bool paced() const { return version->code.size > kSmallFile && !needed && !orphaned; }
+
     // Once it has been admitted:
     std::string target;  // In the shelf's incoming folder.
-    std::shared_ptr<void> room;
+    std::shared_ptr<CodeReservation> room;
   };
   using Transfers = std::list<Transfer>;
 
@@ -81,16 +89,17 @@ class Copier {
   // When the next step may be taken. Null if there is none to take.
   std::optional<Clock::time_point> next_step_time();
   void step();
+  void find_orphans();
   Result<> admit(Transfer& transfer);
   Result<> check_size(std::uint64_t size) const;
   void hashed(Transfers::iterator transfer, const Digest& digest);
   void copied(Transfers::iterator transfer, const Digest& digest);
   // Takes it off the list, and drops its partial copy.
   Transfer withdraw(Transfers::iterator transfer);
-  void give_up(Transfers::iterator transfer, const std::string& problem);
+  void give_up(Transfers::iterator transfer, const Error& error);
   void close_slot(std::uint32_t slot);
   // With no problem, the version's digest must be set.
-  void conclude(Version& version, const std::string& problem);
+  void conclude(Version& version, const std::string& problem, bool lacked_room = false);
   void restart_transfers(const std::string& problem);
   CodeConfig config() const;
 
@@ -109,6 +118,7 @@ class Copier {
   std::size_t waiters_ = 0;
   std::uint64_t targets_ = 0;
   Clock::time_point paced_until_;
+  Clock::time_point orphans_sought_;
   Clock::time_point warned_;
   std::map<std::pair<std::uint64_t, std::uint32_t>, Quarantine> quarantined_;  // Device and uid.
 

@@ -27,6 +27,8 @@ struct Job {
   Urgency urgency = Urgency::kFresh;
   Clock::time_point asked = Clock::now();  // Always after the mapping was made.
   int attempts = 0;
+  bool secures = false;  // Its answer is a secured handle.
+  CodeHandle known{};    // NOLINT(readability-redundant-member-init): optional.
 };
 
 // A handle that only says why there is no copy. One reason gives one handle while that lives.

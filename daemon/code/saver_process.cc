@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -17,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kFreeFailures = 3;
 constexpr std::chrono::seconds kRespawnDelay{5};
+constexpr std::chrono::seconds kUrgency{2};
 // How long a child may wait for a CPU before it counts as hung.
 constexpr std::chrono::seconds kStarvationLimit{120};
 
@@ -114,7 +116,28 @@ Result<> SaverProcess::call(const Order& order, Duration patience, Answer& answe
   return result;
 }
 
+void SaverProcess::restore_priority() {
+  const pid_t child = std::exchange(lowered_, 0);
+  if (child != 0)
+    ::setpriority(PRIO_PROCESS, static_cast<id_t>(child), ::getpriority(PRIO_PROCESS, 0));
+}
+
+void SaverProcess::set_bulk(bool bulk) {
+  const std::scoped_lock lock{priority_mutex_};
+  if (!bulk) return restore_priority();
+  if (lowered_ != 0 || pid_ == 0 || Clock::now() < urged_until_) return;
+  lowered_ = pid_;
+  ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid_), std::max(0, ::getpriority(PRIO_PROCESS, 0)));
+}
+
+void SaverProcess::urge() {
+  const std::scoped_lock lock{priority_mutex_};
+  urged_until_ = Clock::now() + kUrgency;
+  restore_priority();
+}
+
 void SaverProcess::abandon(std::uint64_t device) {
+  set_bulk(false);
   socket_.reset();
   const pid_t pid = std::exchange(pid_, 0);
   if (pid == 0 || has_ended(pid)) return;

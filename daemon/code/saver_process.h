@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,11 @@ class SaverProcess {
   // ETIMEDOUT if it was blocked for longer than `patience`, and ECANCELED if we were told to stop.
   Result<> call(const Order& order, Duration patience, Answer& answer);
 
+  // The child has the daemon's priority, except while it does `bulk` work that nobody waits for.
+  void set_bulk(bool bulk);
+  // Any thread. Somebody waits: it has the daemon's priority at once, and for some seconds.
+  void urge();
+
   std::size_t stuck();
   // Whether a child is still stuck in an order that named this device.
   bool stuck_on(std::uint64_t device);
@@ -42,6 +48,7 @@ class SaverProcess {
   Result<> await(Duration patience, Answer& answer) const;
   bool wants_cpu() const;
   void abandon(std::uint64_t device);
+  void restore_priority();  // Needs priority_mutex_.
 
   const std::string program_;
   const int cancel_;
@@ -51,6 +58,10 @@ class SaverProcess {
   // A program that dies at once is not started again for every file.
   int failures_ = 0;
   std::chrono::steady_clock::time_point failed_at_;
+
+  std::mutex priority_mutex_;
+  pid_t lowered_ = 0;  // The child, while it has an ordinary priority.
+  std::chrono::steady_clock::time_point urged_until_;
 };
 
 }  // namespace itrace::code

@@ -1,10 +1,11 @@
-// The copier's other half: quotas, and copying new versions a step at a time.
+// The copier's other half: copying new versions a step at a time.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <bitset>
 
 #include "daemon/code/copier.h"
+#include "daemon/code/quota.h"
 #include "daemon/store/code_shelf.h"
 #include "daemon/store/store.h"
 #include "lib/base/log.h"
@@ -15,9 +16,10 @@ namespace {
 
 using std::chrono::seconds;
 
-// Large files get a burst of 256 MiB, and then 64 MiB a second, unless a snapshot waits for them.
+// Large files get a burst of 256 MiB, and then 64 MiB a second, for as long as they are paced.
 constexpr Duration kStepCost = Duration{seconds{1}} / 64;
 constexpr Duration kBurst = 256 * kStepCost;
+constexpr Duration kOrphanInterval = std::chrono::milliseconds{10};
 constexpr std::size_t kMaxLargeTransfers = kMaxSlots * 3 / 4;
 // A step also waits for our own disk.
 constexpr Duration kPatience = seconds{10};
@@ -39,9 +41,9 @@ void Copier::begin_transfer(Transfer transfer, Kind kind) {
   });
   const auto added = transfers_.insert(transfers_.end(), std::move(transfer));
   if (const auto fits = check_size(size); !fits) {
-    give_up(added, fits.error().describe());
+    give_up(added, fits.error());
   } else if (size > kSmallFile && static_cast<std::size_t>(large) >= kMaxLargeTransfers) {
-    give_up(added, "too many large files were being saved at once");
+    give_up(added, {EDQUOT, "too many large files were being saved at once", {}});
   }
 }
 
@@ -57,7 +59,7 @@ Copier::Transfers::iterator Copier::next_transfer() {
   const auto rank = [](const Transfer& transfer) {
     const std::uint64_t size = transfer.version->code.size;
     return std::tuple{size > kSmallFile || transfer.verb == Verb::kLoad, !transfer.needed,
-                      size - std::min(size, transfer.done)};
+                      transfer.paced(), size - std::min(size, transfer.done)};
   };
   return std::min_element(transfers_.begin(), transfers_.end(),
                           [&](const Transfer& a, const Transfer& b) { return rank(a) < rank(b); });
@@ -65,9 +67,31 @@ Copier::Transfers::iterator Copier::next_transfer() {
 
 std::optional<Clock::time_point> Copier::next_step_time() {
   if (transfers_.empty() || shelving_.size() >= kMaxShelving) return std::nullopt;
-  const Transfer& next = *next_transfer();
-  if (next.needed || next.version->code.size <= kSmallFile) return Clock::time_point{};
-  return paced_until_ - kBurst;
+  return next_transfer()->paced() ? paced_until_ - kBurst : Clock::time_point{};
+}
+
+// One order asks after the latest mapping of each file. The saver asks, since /proc may wait for a
+// process that is stuck on a hung mount.
+void Copier::find_orphans() {
+  if (Clock::now() < orphans_sought_ + kOrphanInterval) return;
+  orphans_sought_ = Clock::now();
+  Order order;
+  std::vector<Transfer*> asked;
+  std::size_t used = 0;
+  for (Transfer& transfer : transfers_) {
+    const std::vector<Job>& waiters = transfer.version->waiters;
+    if (!transfer.paced() || waiters.empty() || asked.size() == kMaxStats) continue;
+    const MappedFile& file = waiters.back().file;
+    const std::string path =
+        fmt::format("/proc/{}/map_files/{:x}-{:x}", file.pid, file.start, file.end);
+    used += path.copy(order.text.data() + used, path.size()) + 1;
+    asked.push_back(&transfer);
+  }
+  Answer answer;
+  if (asked.empty() || !call(order, kPatience, answer)) return;
+  for (std::size_t index = 0; index < asked.size(); ++index) {
+    asked[index]->orphaned = answer.stamps.at(index) == Stamp{};
+  }
 }
 
 Result<> Copier::check_size(std::uint64_t size) const {
@@ -80,37 +104,16 @@ Result<> Copier::check_size(std::uint64_t size) const {
 Result<> Copier::admit(Transfer& transfer) {
   const SavedCode& code = transfer.version->code;
   ITRACE_CHECK(check_size(code.size));
-  CodeShelf::Usage usage = shelf_.usage(code.owner);
+  std::vector<Claim> under_way;
   for (const Transfers* list : {&transfers_, &shelving_}) {
     for (const Transfer& other : *list) {
-      if (!other.room) continue;
-      usage.held += other.version->code.size;
-      if (other.version->code.owner == code.owner) usage.held_by_owner += other.version->code.size;
+      if (other.room)
+        under_way.push_back({other.version->code.size, other.version->code.owner, other.needed});
     }
   }
-  const CodeConfig quotas = config();
-  const std::uint64_t total = quotas.max_total.of(store_.max_size());
-  const std::uint64_t per_user = quotas.max_per_user.of(total);
-  if (usage.held + code.size > total) {
-    return fail(EDQUOT, fmt::format("saved code has reached max_total, {}", format_size(total)),
-                "raise that under [code], or max_size under [store]");
-  }
-  if (code.owner != 0 && usage.held_by_owner + code.size > per_user) {
-    return fail(EDQUOT,
-                fmt::format("the code of uid {} has reached max_per_user, {}", code.owner,
-                            format_size(per_user)),
-                "raise that under [code]");
-  }
-  if (code.owner != 0 && usage.files_of_owner >= CodeShelf::kMaxCopiesPerUser) {
-    return fail(
-        EDQUOT,
-        fmt::format("{} files of uid {} are saved already", usage.files_of_owner, code.owner),
-        "delete snapshots of that user's programs");
-  }
-  if (const std::uint64_t wanted = usage.held + usage.idle + code.size; wanted > total) {
-    shelf_.collect(wanted - total);
-  }
-  auto room = store_.reserve_code(round_up(code.size, 4 * kKiB));
+  ITRACE_CHECK(fit_quotas(shelf_, config(), store_.max_size(),
+                          {code.size, code.owner, transfer.needed}, under_way));
+  auto room = store_.reserve_code(round_up(code.size, 4 * kKiB), transfer.needed);
   if (!room) {
     return fail(ENOSPC, "the store had no room for it",
                 "free some space, or see max_size and keep_free under [store]");
@@ -121,6 +124,8 @@ Result<> Copier::admit(Transfer& transfer) {
 }
 
 void Copier::step() {
+  find_orphans();
+  if (transfers_.empty()) return;
   const auto transfer = next_transfer();
   Order order;
   order.verb = transfer->verb;
@@ -128,14 +133,13 @@ void Copier::step() {
   order.device = transfer->device;
   if (order.verb == Verb::kCopy) {
     if (const auto admitted = transfer->room ? Result<>{} : admit(*transfer); !admitted) {
-      give_up(transfer, admitted.error().describe());
+      give_up(transfer, admitted.error());
       return;
     }
     set_text(order.text, shelf_.incoming_dir() + "/" + transfer->target);
   }
-  if (transfer->version->code.size > kSmallFile && !transfer->needed) {
-    paced_until_ = std::max(paced_until_, Clock::now()) + kStepCost;
-  }
+  if (transfer->paced()) paced_until_ = std::max(paced_until_, Clock::now()) + kStepCost;
+  saver_.set_bulk(transfer->version->code.size > kSmallFile && !transfer->needed);
   Answer answer;
   const auto called = saver_.call(order, transfer->local ? kPatienceWithDisk : kPatience, answer);
   if (!called) {
@@ -146,6 +150,7 @@ void Copier::step() {
     restart_transfers(called.error().describe());
   } else if (answer.outcome == Outcome::kMore) {
     if (order.verb != Verb::kLoad) transfer->done += kStepBytes;
+    if (transfer->room) transfer->room->wrote(transfer->done);
   } else if (answer.outcome != Outcome::kDone) {
     conclude(*withdraw(transfer).version, text_in(answer.problem));
   } else if (order.verb == Verb::kLoad) {
@@ -154,6 +159,7 @@ void Copier::step() {
   } else if (order.verb == Verb::kHash) {
     hashed(transfer, answer.digest);
   } else {
+    transfer->room->wrote(transfer->version->code.size);
     shelving_.splice(shelving_.end(), transfers_, transfer);
     copied(transfer, answer.digest);
   }
@@ -182,7 +188,7 @@ void Copier::copied(Transfers::iterator transfer, const Digest& digest) {
       version->code.digest = to_hex(digest);
     }
     shelving_.erase(transfer);
-    conclude(*version, hold ? "" : hold.error().describe());
+    conclude(*version, hold ? "" : hold.error().describe(), !hold);
   };
   const bool posted = shelver_->try_post(
       [this, finish, digest, target = transfer->target, owner = transfer->version->code.owner] {
@@ -198,7 +204,8 @@ Copier::Transfer Copier::withdraw(Transfers::iterator transfer) {
   return taken;
 }
 
-void Copier::give_up(Transfers::iterator transfer, const std::string& problem) {
+void Copier::give_up(Transfers::iterator transfer, const Error& error) {
+  const std::string problem = error.describe();
   const Transfer dropped = withdraw(transfer);
   close_slot(dropped.slot);
   if (warned_ == Clock::time_point{} || Clock::now() - warned_ >= kWarningInterval) {
@@ -206,7 +213,7 @@ void Copier::give_up(Transfers::iterator transfer, const std::string& problem) {
     const auto& waiters = dropped.version->waiters;
     log::warn("not saving {}: {}", waiters.empty() ? "a file" : waiters[0].file.path, problem);
   }
-  conclude(*dropped.version, problem);
+  conclude(*dropped.version, problem, error.code == EDQUOT || error.code == ENOSPC);
 }
 
 void Copier::close_slot(std::uint32_t slot) {
@@ -217,7 +224,8 @@ void Copier::close_slot(std::uint32_t slot) {
   (void)call(order, kPatience, answer);  // A saver that fails has let go of everything.
 }
 
-void Copier::conclude(Version& version, const std::string& problem) {
+void Copier::conclude(Version& version, const std::string& problem, bool lacked_room) {
+  version.code.lacked_room = lacked_room;
   version.in_transfer = false;
   version.code.problem = problem;
   version.retry_at =

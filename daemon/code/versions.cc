@@ -8,27 +8,44 @@
 
 namespace itrace::code {
 
-std::uint64_t device_of(const MappedFile& file) { return makedev(file.major, file.minor); }
+namespace {
 
-CodeHandle shelf_handle(CodeShelf& shelf, SavedCode code) {
+CodeHandle handle_with(CodeShelf::Hold hold, SavedCode code) {
   struct Held {
     SavedCode code;
     CodeShelf::Hold hold;
   };
-  auto hold = shelf.hold(code.digest, code.owner);
   if (!hold) return nullptr;
   const auto held = std::make_shared<Held>(Held{std::move(code), std::move(hold)});
   return {held, &held->code};
 }
 
-bool Version::settled(const CodeShelf& shelf) const {
+}  // namespace
+
+std::uint64_t device_of(const MappedFile& file) { return makedev(file.major, file.minor); }
+
+CodeHandle shelf_handle(CodeShelf& shelf, SavedCode code) {
+  auto hold = shelf.hold(code.digest, code.owner);
+  return handle_with(std::move(hold), std::move(code));
+}
+
+CodeHandle secured_handle(CodeShelf& shelf, SavedCode code) {
+  auto hold = shelf.need(code.digest, code.owner);
+  return handle_with(std::move(hold), std::move(code));
+}
+
+bool Version::settled(const CodeShelf& shelf, const Job& job) const {
   if (in_transfer) return true;
+  if (code.lacked_room && job.urgency == Urgency::kNeeded) return false;
   return code.problem.empty() ? shelf.size_of(code.digest).has_value() : Clock::now() < retry_at;
 }
 
 CodeHandle Version::make_handle(CodeShelf& shelf) {
   CodeHandle made = handle.lock();
-  if (made && made->problem == code.problem && made->digest == code.digest) return made;
+  if (made && made->problem == code.problem && made->digest == code.digest) {
+    // The shelf is told each time, since a program that had exited may be running again.
+    return !code.problem.empty() || shelf.hold(code.digest, code.owner) ? made : nullptr;
+  }
   made = code.problem.empty() ? shelf_handle(shelf, code) : std::make_shared<SavedCode>(code);
   handle = made;
   return made;

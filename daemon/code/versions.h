@@ -17,6 +17,8 @@ namespace itrace::code {
 
 // A handle that keeps the copy on the shelf. Null if the copy is not there.
 CodeHandle shelf_handle(CodeShelf& shelf, SavedCode code);
+// The same, secured. It looks at the disk.
+CodeHandle secured_handle(CodeShelf& shelf, SavedCode code);
 
 // One content of one file.
 struct Version {
@@ -27,7 +29,7 @@ struct Version {
   Clock::time_point retry_at;  // If it has a problem.
 
   // Whether a job can be answered, now or after the transfer, without opening the file again.
-  bool settled(const CodeShelf& shelf) const;
+  bool settled(const CodeShelf& shelf, const Job& job) const;
   // Null if the copy has gone from the shelf.
   CodeHandle make_handle(CodeShelf& shelf);
 };

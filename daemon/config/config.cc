@@ -1,6 +1,7 @@
 #include "daemon/config/config.h"
 
 #include <fmt/core.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <array>
@@ -29,6 +30,22 @@ Result<std::uint64_t> stack_size_value(const Setting& setting) {
               fmt::format("use {}", round_up(bytes, 8)));
 }
 
+Result<std::optional<Limit>> keep_free_value(const Setting& setting) {
+  if (enum_value<int>(setting, {"auto"})) return std::nullopt;
+  ITRACE_TRY(limit, limit_value(setting, 0));
+  return limit;
+}
+
+// A wrong guess at the unit would delete the store.
+Result<Duration> age_value(const Setting& setting) {
+  ITRACE_TRY(text, text_value(setting));
+  if (text.ends_with('m') && text.find_first_not_of("0123456789. ") == text.size() - 1) {
+    return fail(EINVAL, fmt::format("\"{}\" could mean months or minutes", text),
+                "write it like 30d or 1min");
+  }
+  return parse_duration(text);
+}
+
 // `value` is an expression in the setting `s`.
 #define ITRACE_KEY(table, name, field, value)                                       \
   Key {                                                                             \
@@ -53,10 +70,11 @@ constexpr std::array kKeys{
     ITRACE_KEY("scheduler", "enabled", scheduler.enabled, enabled_value(s)),
     ITRACE_KEY("scheduler", "cpus", scheduler.cpus, cpus_value(s)),
     ITRACE_KEY("scheduler", "buffer_per_cpu", scheduler.buffer_per_cpu, ring_size_value(s)),
-    ITRACE_KEY("privacy", "exclude", exclude, match_value(s)),
+    ITRACE_KEY("privacy", "exclude", privacy.exclude, match_value(s)),
+    ITRACE_KEY("privacy", "dump_anyway", privacy.dump_anyway, match_value(s)),
     ITRACE_KEY("store", "max_size", store.max_size, limit_value(s, kLeastLimit)),
-    ITRACE_KEY("store", "keep_free", store.keep_free, limit_value(s, 0)),
-    ITRACE_KEY("store", "max_age", store.max_age, duration_value(s)),
+    ITRACE_KEY("store", "keep_free", store.keep_free, keep_free_value(s)),
+    ITRACE_KEY("store", "max_age", store.max_age, age_value(s)),
     ITRACE_KEY("code", "max_file_size", code.max_file_size, size_value(s, 0, UINT64_MAX)),
     ITRACE_KEY("code", "max_per_user", code.max_per_user, limit_value(s, 0)),
     ITRACE_KEY("code", "max_total", code.max_total, limit_value(s, 0)),
@@ -153,6 +171,12 @@ class Builder {
                   "write [trigger.NAME], like [trigger.crash], with its keys below");
     }
     if (setting.key.size() > 3) return fail(EINVAL, "is nested too deeply", "use [trigger.NAME]");
+    for (const auto& [name, settings] : triggers_) {
+      if (name != setting.key[1] && ::strcasecmp(name.c_str(), setting.key[1].c_str()) == 0) {
+        return fail(EINVAL, "differs from another trigger's name only in case",
+                    fmt::format("write [trigger.{}], or choose another name", printable(name)));
+      }
+    }
     if (!triggers_.contains(setting.key[1])) last_trigger_ = setting.where();
     triggers_[setting.key[1]].push_back(setting);
     return {};

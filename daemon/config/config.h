@@ -55,9 +55,17 @@ struct SamplingConfig {
   std::uint32_t stack_size = 8 * kKiB;  // A multiple of 8, from 512 bytes to 56 KiB.
 };
 
+// Lists of which any one term is enough. daemon/privacy applies them.
+struct PrivacyConfig {
+  Matcher exclude;
+  Matcher dump_anyway;
+  bool operator==(const PrivacyConfig&) const = default;
+};
+
 struct StoreConfig {
-  Limit max_size{.percent = 10};                   // Of the file system.
-  Limit keep_free{.percent = 10};                  // Of the file system.
+  Limit max_size{.percent = 10};  // Of the file system.
+  // Of the file system. Null is "auto": see daemon/store/disk_limit.h.
+  std::optional<Limit> keep_free;
   Duration max_age = std::chrono::hours{14 * 24};  // Zero means no limit.
 };
 
@@ -95,6 +103,7 @@ struct TriggerConfig {
   std::string function;
   std::vector<std::uint64_t> offsets;  // Into the file; at most 16.
 
+  bool wants_handled_signals() const { return enabled && handled; }
   bool operator==(const TriggerConfig&) const = default;
 };
 
@@ -118,7 +127,7 @@ struct Config {
   PtConfig pt;
   SamplingConfig sampling;
   SourceConfig scheduler{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = kMiB};
-  Matcher exclude;  // [privacy]; test it with matches_any.
+  PrivacyConfig privacy;
   StoreConfig store;
   CodeConfig code;
   // By name. Always holds the built-in "crash", "oom" and (disabled by default) "request". A

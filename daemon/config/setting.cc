@@ -7,12 +7,15 @@
 #include <cctype>
 #include <numeric>
 
+#include "daemon/config/program_path.h"
 #include "lib/base/text.h"
 
 namespace itrace::config {
 namespace {
 
 constexpr std::size_t kMaxQuoted = 200;
+// A smaller number without a unit is more likely a share, or a count of megabytes.
+constexpr std::uint64_t kLeastBareSize = 64 * kKiB;
 
 std::string lower(std::string_view text) {
   std::string result;
@@ -124,6 +127,10 @@ Result<std::uint64_t> size_value(const Setting& setting, std::uint64_t least, st
     return bad(text, fmt::format("is only {} bytes", bytes),
                fmt::format("use at least \"{}\"", exact_size(least)));
   }
+  if (least == 0 && bytes != 0 && bytes < kLeastBareSize && parse_number<std::uint64_t>(text)) {
+    return bad(text, fmt::format("is only {} bytes", bytes),
+               fmt::format("give it a unit, like \"{}M\"", bytes));
+  }
   if (bytes > most) {
     return bad(text, "is too large", fmt::format("use at most \"{}\"", exact_size(most)));
   }
@@ -159,11 +166,6 @@ Result<Limit> limit_value(const Setting& setting, std::uint64_t least) {
   return Limit{.percent = percent};
 }
 
-Result<Duration> duration_value(const Setting& setting) {
-  ITRACE_TRY(text, text_value(setting));
-  return parse_duration(text);
-}
-
 Result<CpuChoice> cpus_value(const Setting& setting) {
   const std::string text = lower(trim(join(setting.values, ",")));
   if (text == "auto") return CpuChoice{};
@@ -181,7 +183,11 @@ Result<Matcher> match_value(const Setting& setting) {
   }
   std::vector<std::string> terms;
   for (const std::string& term : setting.values) terms.emplace_back(trim(term));
-  return Matcher::parse(terms);
+  ITRACE_TRY(matcher, Matcher::parse(terms));
+  for (const MatchTerm& term : matcher.terms()) {
+    if (term.field == MatchTerm::Field::kExe) ITRACE_CHECK(check_program_path(term.glob));
+  }
+  return std::move(matcher);
 }
 
 Result<Rate> rate_value(const Setting& setting) {

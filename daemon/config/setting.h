@@ -39,8 +39,8 @@ Result<std::uint32_t> count_value(const Setting& setting, std::uint32_t least, s
 Result<std::uint64_t> size_value(const Setting& setting, std::uint64_t least, std::uint64_t most);
 Result<std::uint64_t> ring_size_value(const Setting& setting);
 Result<Limit> limit_value(const Setting& setting, std::uint64_t least);
-Result<Duration> duration_value(const Setting& setting);
 Result<CpuChoice> cpus_value(const Setting& setting);
+// Also refuses an `exe=` that this machine shows to be no program's path.
 Result<Matcher> match_value(const Setting& setting);
 Result<Rate> rate_value(const Setting& setting);
 // HOST:PORT, or empty.

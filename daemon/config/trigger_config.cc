@@ -63,7 +63,7 @@ Result<> apply(const Setting& setting, TriggerConfig& trigger) {
     return fail(EINVAL, fmt::format("\"{}\" is not an absolute path", printable(trigger.binary)),
                 "write it like /usr/bin/nginx");
   }
-  if (Matcher::parse({key + "=1"}) && key.find('/') == std::string::npos) {
+  if (Matcher::parse({key + "=*"}) && key.find('/') == std::string::npos) {
     const std::string term = printable(key + "=" + join(setting.values, ","));
     return fail(EINVAL, "unknown key",
                 setting.file.empty() ? fmt::format("did you mean match={}?", term)
@@ -128,6 +128,11 @@ Result<TriggerConfig> build_trigger(const std::string& name, const std::vector<S
   if (!is_trigger_name(name)) {
     return fail(EINVAL, table.where() + ": not a valid name",
                 "use 1 to 64 letters, digits, '-' and '_'");
+  }
+  if (const auto kind = choose(name, words(kKindNames)); kind && kKindNames.at(*kind) != name) {
+    return fail(EINVAL,
+                fmt::format("{}: is not the trigger \"{}\"", table.where(), kKindNames.at(*kind)),
+                "write its name in lower case, or choose another");
   }
   if (auto done = complete(trigger, said_on); !done) return fail_in(table.where(), done.error());
   return trigger;

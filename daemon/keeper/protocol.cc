@@ -3,24 +3,10 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <array>
+#include "lib/base/fd_message.h"
 
 namespace itrace::keeper {
 namespace {
-
-// One message and room for one descriptor.
-struct Envelope {
-  explicit Envelope(Message& message) : part{&message, sizeof message} {
-    header.msg_iov = &part;
-    header.msg_iovlen = 1;
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-  }
-
-  iovec part;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr header{};
-};
 
 Result<> wait_for(int socket, short event) {
   constexpr int kPatienceMs = 5000;
@@ -33,40 +19,17 @@ Result<> wait_for(int socket, short event) {
 }  // namespace
 
 Result<> send(int socket, const Message& message, int fd) {
-  Message copy = message;
-  Envelope envelope{copy};
-  if (fd >= 0) {
-    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(sizeof fd);
-    std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-  } else {
-    envelope.header.msg_controllen = 0;
-  }
   ITRACE_CHECK(wait_for(socket, POLLOUT));
-  if (::sendmsg(socket, &envelope.header, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
-    return fail_errno(errno, "sending");
-  }
-  return {};
+  return send_message(socket, object_bytes(message), fd, MSG_DONTWAIT);
 }
 
 Result<Received> receive(int socket) {
   Received received;
-  Envelope envelope{received.message};
   ITRACE_CHECK(wait_for(socket, POLLIN));
-  const ssize_t size = ::recvmsg(socket, &envelope.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-  if (size <= 0) return fail_errno(size == 0 ? ECONNRESET : errno, "receiving");
-  if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
-      rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
-    int fd = -1;
-    std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
-    received.fd.reset(fd);
-  }
-  if ((envelope.header.msg_flags & MSG_CTRUNC) != 0) {
-    return fail_errno(EMFILE, "receiving a descriptor", "raise the limit on open files");
-  }
-  if (size != sizeof(Message)) return fail(EPROTO, "a message has the wrong size");
+  ITRACE_TRY(got, receive_message(socket, std::as_writable_bytes(std::span{&received.message, 1}),
+                                  MSG_DONTWAIT));
+  if (got.size != sizeof(Message)) return fail(EPROTO, "a message has the wrong size");
+  received.fd = std::move(got.fd);
   return received;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/loop/spawn.h"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -15,6 +16,7 @@ constexpr long kNobody = 65534;
 
 // Raw system calls: libc's would try to change the other threads, which the child does not have.
 bool become_nobody() {
+  if (::getpriority(PRIO_PROCESS, 0) < 0) ::setpriority(PRIO_PROCESS, 0, 0);
   if (::geteuid() != 0) return true;
   return ::syscall(SYS_setgroups, 0, nullptr) == 0 &&
          ::syscall(SYS_setresgid, kNobody, kNobody, kNobody) == 0 &&

@@ -43,6 +43,9 @@ Result<UniqueFd> take_signals() {
 }
 
 void tune_process() {
+  // The machine may be overloaded just when its history is wanted. Every thread and helper inherits
+  // this, and those that do bulk work give it up. A priority that was chosen for us stays.
+  if (::getpriority(PRIO_PROCESS, 0) == 0) ::setpriority(PRIO_PROCESS, 0, PRIO_MIN);
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;  // Each CPU takes a dozen.
     ::setrlimit(RLIMIT_NOFILE, &files);
@@ -136,13 +139,15 @@ class Daemon {
 
   Result<> apply_config() {
     ITRACE_TRY(config, load_config(arguments_.config));
-    ITRACE_CHECK(recorder_->check(config));
+    ITRACE_TRY(layout, recorder_->plan(config));
     ITRACE_CHECK(api_->configure(config));
+    // Nothing from here on can fail, so a configuration applies whole or not at all.
     log::set_level(config.log_level);
     store_->configure(config.store);
     code_->configure(config.code);
     vacuum();
-    return recorder_->configure(config);
+    recorder_->configure(config, std::move(layout));
+    return {};
   }
 
   void reload() {

@@ -15,6 +15,7 @@ SavedCode load_code(const state::SavedCode& saved) {
   code.build_id = saved.build_id();
   code.build_id_offset = saved.build_id_offset();
   code.owner = saved.owner();
+  code.lacked_room = saved.lacked_room();
   for (const auto& segment : saved.segments()) {
     code.segments.push_back(
         {segment.offset(), segment.address(), segment.file_size(), segment.flags()});
@@ -43,6 +44,15 @@ void save_region(const Region& region, std::uint64_t previous, state::Region& sa
   saved.set_previous(previous);
 }
 
+void save_dumps(const DumpHistory& dumps, state::DumpHistory& saved) {
+  saved.set_never_until_ns(dumps.never_until_ns);
+  saved.set_root_until_ns(dumps.root_until_ns);
+}
+
+DumpHistory load_dumps(const state::DumpHistory& saved) {
+  return {saved.never_until_ns(), saved.root_until_ns()};
+}
+
 void save_process(const Process& process, state::Process& saved) {
   state::Identity& identity = *saved.mutable_identity();
   identity.set_pid(process.pid);
@@ -57,6 +67,8 @@ void save_process(const Process& process, state::Process& saved) {
   saved.set_start_ns(process.start_ns);
   saved.set_end_ns(process.end_ns);
   saved.set_by_exec(process.by_exec);
+  save_dumps(process.reported_dumps, *saved.mutable_reported_dumps());
+  save_dumps(process.guessed_dumps, *saved.mutable_guessed_dumps());
   if (process.exe) saved.set_exe(*process.exe);
   for (const auto& [tid, thread] : process.threads) {
     state::Thread& saved_thread = *saved.add_threads();
@@ -78,6 +90,8 @@ Process load_process(const state::Process& saved) {
   process.start_ns = saved.start_ns();
   process.end_ns = saved.end_ns();
   process.by_exec = saved.by_exec();
+  process.reported_dumps = load_dumps(saved.reported_dumps());
+  process.guessed_dumps = load_dumps(saved.guessed_dumps());
   if (!saved.exe().empty()) process.exe = std::make_shared<const std::string>(saved.exe());
   for (const state::Thread& saved_thread : saved.threads()) {
     Thread& thread = process.threads[saved_thread.tid()];
@@ -98,6 +112,7 @@ void save_code(const SavedCode& code, state::SavedCode& saved) {
   saved.set_build_id(code.build_id);
   saved.set_build_id_offset(code.build_id_offset);
   saved.set_owner(code.owner);
+  saved.set_lacked_room(code.lacked_room);
   for (const Segment& segment : code.segments) {
     state::SavedCode::Segment& saved_segment = *saved.add_segments();
     saved_segment.set_offset(segment.offset);
@@ -165,8 +180,11 @@ void ProcessTable::restore_entry(const state::Change& change) {
       replayed_files_[file->ticket] = file;
     }
     const auto file = replayed_files_.find(change.saved().ticket());
-    if (file != replayed_files_.end())
+    // Should the replay have numbered files otherwise, saving one again beats the wrong code.
+    if (file != replayed_files_.end() &&
+        (change.saved().inode() == 0 || change.saved().inode() == file->second->inode)) {
       file->second->code = restore_(load_code(change.saved().code()));
+    }
   } else if (change.has_region()) {
     const state::Region& saved = change.region();
     std::shared_ptr<CodeFile>& file = replayed_files_[saved.file().ticket()];
@@ -187,7 +205,10 @@ void ProcessTable::restore_entry(const state::Change& change) {
     Process process = load_process(change.process());
     process.newest_region = region_numbered(change.process().newest_region());
     if (process.end_ns != 0) ++garbage_;
-    set_.by_pid[process.pid].push_back(std::move(process));
+    std::vector<Process>& programs = set_.by_pid[process.pid];
+    const bool goes_on = process.by_exec && !programs.empty();
+    process.born_ns = goes_on ? programs.back().born_ns : process.start_ns;
+    programs.push_back(std::move(process));
     on_identity(change.process().identity());
   }
 }
@@ -204,8 +225,7 @@ std::vector<ProcessTable::Unsaved> ProcessTable::finish_replay() {
         if (region->file->inode == 0 || region->file->code) continue;
         Unsaved& entry = unsaved[region->file->ticket];
         if (entry.file && process.end_ns != 0) continue;
-        entry = {region->file,
-                 {{pid, std::max(region->time_ns, process.start_ns), region->start, region->end}}};
+        entry = Unsaved::of(process, *region);
       }
     }
   }

@@ -2,13 +2,17 @@
 
 #include <dirent.h>
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <climits>
+#include <ctime>
 #include <memory>
 
+#include "daemon/process/regions.h"
 #include "daemon/process/table.h"
 #include "lib/base/cgroup.h"
 #include "lib/base/fd.h"
@@ -20,6 +24,9 @@ namespace {
 
 constexpr int kProcessesPerPart = 128;
 constexpr std::size_t kMaxThreadsSearched = 4096;
+// Beyond this many regions, a JIT compiler's are joined across gaps of up to this size.
+constexpr int kExactRegions = 256;
+constexpr std::uint64_t kWidestGap = kGiB;
 
 std::string proc_text(std::int32_t pid, std::string_view name, std::size_t limit = kMiB) {
   return read_file(fmt::format("/proc/{}/{}", pid, name), limit).value_or(std::string{});
@@ -65,10 +72,64 @@ bool parse_status(std::string_view status, state::Identity& identity) {
   if (uids.size() < 2 || gids.size() < 2) return false;
   identity.set_uid(parse_number<std::uint32_t>(uids[1]).value_or(0));
   identity.set_gid(parse_number<std::uint32_t>(gids[1]).value_or(0));
-  if (const auto pid = last_number<std::int32_t>(status_values(status, "NSpid")); pid != 0) {
+  if (const auto pid = last_number<std::int32_t>(status_values(status, "NStgid")); pid != 0) {
     identity.set_namespace_pid(pid);
   }
   return true;
+}
+
+// PIDFD_GET_INFO with PIDFD_INFO_COREDUMP, from Linux 6.16.
+std::optional<Dumpable> ask_dumpable(std::int32_t pid) {
+  struct Info {
+    std::uint64_t mask;
+    std::array<std::uint32_t, 14> others;
+    std::uint32_t coredump_mask;
+    std::uint32_t spare;
+  };
+  constexpr std::uint64_t kCoredump = 1 << 4;
+  constexpr std::uint32_t kSkip = 1 << 1, kUser = 1 << 2, kRoot = 1 << 3;
+  const UniqueFd process{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))};
+  Info info{kCoredump, {}, 0, 0};
+  if (::ioctl(process.get(), _IOWR(0xff, 11, Info), &info) != 0) return std::nullopt;
+  if ((info.coredump_mask & kSkip) != 0) return Dumpable::kNever;
+  if ((info.coredump_mask & kRoot) != 0) return Dumpable::kRoot;
+  return (info.coredump_mask & kUser) != 0 ? std::optional{Dumpable::kOwner} : std::nullopt;
+}
+
+// The text of /proc/PID/status, from which it fills in `identity`; empty if there is none.
+std::string load_status(std::int32_t pid, state::Identity& identity) {
+  const auto file = open_file(fmt::format("/proc/{}/status", pid), O_RDONLY);
+  struct stat owner {};
+  if (!file || ::fstat(file->get(), &owner) != 0) return {};
+  // The file is root's unless the process may be dumped for its user, which says nothing of root's.
+  std::optional<Dumpable> dumpable = Dumpable::kOwner;
+  if (owner.st_uid == 0) dumpable = ask_dumpable(pid);
+  std::string status = read_all(file->get(), kMiB).value_or("");
+  if (!parse_status(status, identity)) return {};
+  if (owner.st_uid != identity.uid() || owner.st_gid != identity.gid()) {
+    dumpable =
+        dumpable.value_or(Dumpable::kNever) == Dumpable::kRoot ? Dumpable::kRoot : Dumpable::kNever;
+  }
+  // Neither says anything of a process that has given up its memory.
+  if (dumpable && !status_values(status, "VmSize").empty()) {
+    identity.set_guessed_dumpable(static_cast<std::uint32_t>(*dumpable));
+  }
+  return status;
+}
+
+// /proc counts from the boot, in ticks, and that clock drifts against perf's. `now_ns` was read
+// before `uptime`, so every error makes the result earlier.
+std::uint64_t birth_of(std::int32_t pid, std::uint64_t now_ns, const timespec& uptime) {
+  constexpr std::size_t kStartTime = 20;  // Counted from the end of the name.
+  const std::string stat = proc_text(pid, "stat");
+  const auto fields =
+      split(std::string_view{stat}.substr(std::min(stat.rfind(')'), stat.size())), ' ');
+  if (fields.size() <= kStartTime) return 0;
+  const std::int64_t born = parse_number<std::int64_t>(fields[kStartTime]).value_or(0) *
+                            (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
+  const std::int64_t age = uptime.tv_sec * 1'000'000'000 + uptime.tv_nsec - born;
+  const std::int64_t estimate = static_cast<std::int64_t>(now_ns) - age - std::abs(age) / 1000;
+  return static_cast<std::uint64_t>(std::max<std::int64_t>(estimate, 0));
 }
 
 // "55d0c0a00000-55d0c0a21000 r-xp 00002000 fe:00 1234    /usr/bin/cat"
@@ -98,26 +159,38 @@ void add_region(std::string_view line, state::Process& process) {
   file.set_inode(number(' ', 10));
   const std::string_view path = trim(line).substr(0, PATH_MAX);
   file.set_path(path.empty() ? "//anon" : std::string{path});
+
+  if (process.regions_size() <= kExactRegions || !may_be_compiled(file.inode(), file.path()))
+    return;
+  state::Region& below = *process.mutable_regions(process.regions_size() - 2);
+  if (below.file().inode() == file.inode() && below.file().path() == file.path() &&
+      start - below.end() <= kWidestGap) {
+    below.set_end(end);
+    process.mutable_regions()->RemoveLast();
+  }
 }
 
 void read_process(std::int32_t pid, std::string_view status, state::Process& process) {
   state::Identity& identity = *process.mutable_identity();
   identity.set_pid(pid);
-  parse_status(status, identity);
-  read_cgroup(pid, identity);
   process.set_parent_pid(last_number<std::int32_t>(status_values(status, "PPid")));
   std::int32_t living = pid;
   for (const std::int32_t tid : numbered_entries(fmt::format("/proc/{}/task", pid))) {
+    std::string name = proc_text(pid, fmt::format("task/{}/comm", tid));
+    if (!name.empty()) name.pop_back();
+    name.resize(std::min<std::size_t>(name.size(), 15));
     // A main thread that has exited stays listed, and has no memory map, while the others run.
-    if (tid == pid && state_in(status) == 'Z') continue;
+    if (tid == pid && state_in(status) == 'Z') {
+      process.set_exited_main_name(name);
+      continue;
+    }
     if (process.threads().empty()) living = tid;
     state::Thread& thread = *process.add_threads();
     thread.set_tid(tid);
-    std::string name = proc_text(pid, fmt::format("task/{}/comm", tid));
-    if (name.empty()) continue;
-    name.pop_back();
-    thread.add_names()->set_text(name.substr(0, 15));
+    if (!name.empty()) thread.add_names()->set_text(name);
   }
+  if (living != pid) load_status(living, identity);
+  read_cgroup(living, identity);
   std::array<char, PATH_MAX> exe{};
   if (::readlink(fmt::format("/proc/{}/exe", living).c_str(), exe.data(), exe.size() - 1) > 0) {
     process.set_exe(exe.data());
@@ -141,7 +214,7 @@ bool read_owner(std::int32_t pid, state::Identity& identity) {
 }
 
 bool read_status(std::int32_t pid, state::Identity& identity) {
-  return parse_status(proc_text(pid, "status"), identity);
+  return !load_status(pid, identity).empty();
 }
 
 std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid) {
@@ -187,23 +260,28 @@ void read_command_line(std::int32_t pid, state::Identity& identity) {
 }
 
 void scan_processes(const state::Scan& scan, const std::function<void(state::Scan)>& deliver) {
+  timespec uptime{};
+  ::clock_gettime(CLOCK_BOOTTIME, &uptime);
   const std::vector<std::int32_t> pids = numbered_entries("/proc");
   state::Scan part = scan;
-  const auto add = [&](std::int32_t pid, const std::string& status) {
-    if (!status.empty()) read_process(pid, status, *part.add_processes());
+  // False if the process is left for later.
+  const auto add = [&](std::int32_t pid, bool even_if_stuck) {
+    state::Process process;
+    const std::string status = load_status(pid, *process.mutable_identity());
+    if (state_in(status) == 'D' && !even_if_stuck) return false;
+    if (status.empty()) return true;
+    read_process(pid, status, process);
+    process.set_born_ns(birth_of(pid, scan.began_ns(), uptime));
+    *part.add_processes() = std::move(process);
     if (part.processes_size() >= kProcessesPerPart) deliver(std::exchange(part, scan));
+    return true;
   };
   std::vector<std::int32_t> stuck;
   for (const std::int32_t pid : pids) {
-    const std::string status = proc_text(pid, "status");
-    if (state_in(status) == 'D') {
-      stuck.push_back(pid);
-    } else {
-      add(pid, status);
-    }
+    if (!add(pid, false)) stuck.push_back(pid);
   }
   deliver(std::exchange(part, scan));
-  for (const std::int32_t pid : stuck) add(pid, proc_text(pid, "status"));
+  for (const std::int32_t pid : stuck) add(pid, true);
   part.set_last(true);
   part.mutable_pids()->Add(pids.begin(), pids.end());
   deliver(std::move(part));

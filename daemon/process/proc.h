@@ -1,5 +1,6 @@
 // Reads processes and cgroups from /proc and /sys. A process may vanish at any moment; what could
-// not be read is left out.
+// not be read is left out. Its pid may even be another's by then, which only the sideband can tell.
+// Any thread's id will do for `pid`.
 #pragma once
 
 #include <functional>
@@ -12,7 +13,7 @@ namespace itrace {
 // These three never wait for the process, so any thread may call them.
 // The effective user and group, by one stat.
 bool read_owner(std::int32_t pid, state::Identity& identity);
-// The same, with the pid in its own namespace.
+// The same, with the pid in its own namespace and a guess at whether it may be dumped.
 bool read_status(std::int32_t pid, state::Identity& identity);
 // The thread of `pid` that knows itself as `namespace_tid`, or zero.
 std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid);

@@ -4,6 +4,24 @@
 
 namespace itrace {
 
+void DumpHistory::note(Dumpable now, std::uint64_t time_ns) {
+  const bool never = now != Dumpable::kOwner && now != Dumpable::kRoot;
+  never_until_ns = never ? UINT64_MAX : std::min(never_until_ns, time_ns);
+  root_until_ns = now == Dumpable::kRoot ? UINT64_MAX : std::min(root_until_ns, time_ns);
+}
+
+Dumpable DumpHistory::at(std::uint64_t time_ns) const {
+  if (time_ns < never_until_ns) return Dumpable::kNever;
+  return time_ns < root_until_ns ? Dumpable::kRoot : Dumpable::kOwner;
+}
+
+std::int32_t Process::living_tid() const {
+  const auto runs = [](const auto& thread) { return thread.second.end_ns == 0; };
+  if (const auto main = threads.find(pid); main != threads.end() && runs(*main)) return pid;
+  const auto other = std::find_if(threads.begin(), threads.end(), runs);
+  return other != threads.end() ? other->first : pid;
+}
+
 std::string_view Process::name(std::int32_t tid) const {
   for (const std::int32_t candidate : {tid, pid}) {
     const auto thread = threads.find(candidate);
@@ -21,7 +39,8 @@ Subject Process::subject(std::int32_t tid) const {
           .thread_comm = std::string{name(tid)},
           .exe = exe ? std::string{without_deleted(*exe)} : std::string{},
           .uid = uid,
-          .cgroup = cgroup ? *cgroup : std::string{}};
+          .cgroup = cgroup ? *cgroup : std::string{},
+          .command_line = command_line ? *command_line : std::string{}};
 }
 
 bool Process::ever(std::int32_t tid, const std::function<bool(const Subject&)>& test) const {
@@ -39,7 +58,7 @@ bool Process::ever(std::int32_t tid, const std::function<bool(const Subject&)>& 
 
 bool Process::is_excluded(std::int32_t tid, const Matcher& exclude) const {
   return !exclude.empty() &&
-         ever(tid, [&](const Subject& each) { return exclude.matches_any(each); });
+         ever(tid, [&](const Subject& each) { return exclude.may_match_any(each); });
 }
 
 std::vector<const Region*> Process::regions() const {

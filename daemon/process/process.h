@@ -51,6 +51,19 @@ struct Thread {
   std::vector<Name> names;   // Oldest first.
 };
 
+// For whom the kernel would dump a process's memory. The numbers are the kernel's, and are stored.
+enum class Dumpable : std::uint32_t { kNever = 0, kOwner = 1, kRoot = 2 };
+
+// A restriction covers all that came before it too, since the kernel would keep that back as well.
+struct DumpHistory {
+  void note(Dumpable now, std::uint64_t time_ns);
+  Dumpable at(std::uint64_t time_ns) const;
+
+  // UINT64_MAX while the restriction lasts.
+  std::uint64_t never_until_ns = 0;
+  std::uint64_t root_until_ns = 0;
+};
+
 using SharedText = std::shared_ptr<const std::string>;
 
 // One program in one process: from a fork or exec to the next exec or the exit.
@@ -62,6 +75,10 @@ struct Process {
   std::uint64_t start_ns = 0;  // Zero if it was there before us.
   std::uint64_t end_ns = 0;    // Zero while it runs.
   bool by_exec = false;
+  // The same for all programs of one process, and different for another owner of the pid.
+  std::uint64_t born_ns = 0;
+  DumpHistory reported_dumps;  // By the dump watch, which is exact for as long as it runs.
+  DumpHistory guessed_dumps;   // From /proc, execs and the parent.
   // As last seen: no record carries them, so they are the parent's until /proc has been read.
   std::optional<std::uint32_t> uid;
   std::uint32_t gid = 0;
@@ -73,6 +90,8 @@ struct Process {
 
   // The thread's latest name, or else the main thread's.
   std::string_view name(std::int32_t tid) const;
+  // A thread through which /proc shows the process: a main thread that has exited has no memory.
+  std::int32_t living_tid() const;
   Subject subject(std::int32_t tid) const;
   // Whether `test` holds for the thread under any name that the process has had.
   bool ever(std::int32_t tid, const std::function<bool(const Subject&)>& test) const;

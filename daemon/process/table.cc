@@ -4,8 +4,15 @@
 #include <set>
 #include <unordered_set>
 
+#include "daemon/process/regions.h"
+
 namespace itrace {
 namespace {
+
+// A chain is looked over each time that it has grown by this much.
+constexpr std::uint32_t kMergeEvery = 128;
+// The threads of a process that is killed all end within this time.
+constexpr std::uint64_t kDyingNs = 1'000'000'000;
 
 SharedText share(std::string_view text) { return std::make_shared<const std::string>(text); }
 
@@ -33,7 +40,7 @@ Thread& start_thread(Process& process, std::int32_t tid, std::uint64_t time_ns) 
 Process heir_of(const Process* process, std::int32_t pid, std::uint64_t time_ns) {
   Process heir;
   heir.pid = pid;
-  heir.start_ns = time_ns;
+  heir.start_ns = heir.born_ns = time_ns;
   if (process == nullptr) return heir;
   heir.uid = process->uid;
   heir.gid = process->gid;
@@ -41,28 +48,9 @@ Process heir_of(const Process* process, std::int32_t pid, std::uint64_t time_ns)
   if (process->pid == pid) {
     heir.parent_pid = process->parent_pid;
     heir.namespace_pid = process->namespace_pid;
+    heir.born_ns = process->born_ns;
   }
   return heir;
-}
-
-void rebuild_regions(Process& process, const std::vector<const Region*>& kept) {
-  const auto old_chain = std::exchange(process.newest_region, nullptr);
-  for (const Region* region : kept) process.add_region(*region);
-}
-
-// The regions of a process, without those that one made before `since_ns` had covered.
-std::vector<const Region*> visible_regions(const Process& process, std::uint64_t since_ns) {
-  std::vector<const Region*> kept;
-  std::map<std::uint64_t, std::uint64_t> covers;  // Start to end.
-  for (const Region* region = process.newest_region.get(); region != nullptr;
-       region = region->previous.get()) {
-    const auto after = covers.upper_bound(region->start);
-    if (after != covers.begin() && std::prev(after)->second >= region->end) continue;
-    kept.push_back(region);
-    if (region->time_ns < since_ns) covers[region->start] = region->end;
-  }
-  std::reverse(kept.begin(), kept.end());
-  return kept;
 }
 
 using Earliest = std::unordered_map<std::int32_t, std::uint64_t>;
@@ -85,6 +73,7 @@ std::ptrdiff_t succeeded_by(const std::vector<Process>& programs, std::uint64_t 
 }  // namespace
 
 void ProcessTable::apply(const state::Change& change) {
+  rules_ = change.rules();
   if (change.has_records()) {
     for_each_record(bytes_of(change.records()), [this](Bytes record) { apply_record(record); });
   } else if (change.has_identity()) {
@@ -163,6 +152,7 @@ void ProcessTable::on_fork(const TaskBody& task) {
   if (parent != nullptr) {
     child.exe = parent->exe;
     child.command_line = parent->command_line;
+    child.guessed_dumps.note(parent->guessed_dumps.at(task.time), task.time);
     child.newest_region = parent->newest_region;
   }
   rename(start_program(std::move(child)).threads[task.pid], task.time, name);
@@ -198,12 +188,14 @@ void ProcessTable::on_mmap(Bytes record) {
   const auto body = body_of<Mmap2Body>(record);
   if (body.pid <= 0) return;
   const std::uint64_t time = origin_of(record).time;
-  // At the exec of a set-user-ID program the kernel detaches the task's own events, and reports
-  // that to everybody as an exit. The mappings that follow show that it lives.
+  // At the exec of a program that it will not dump, such as a set-user-ID one, the kernel detaches
+  // the task's own events, and reports that to everybody as an exit. The mappings that follow show
+  // that it lives.
   if (Process* last = set_.at(body.pid, time);
       last != nullptr && last->end_ns != 0 && last->by_exec && !last->newest_region) {
     last->end_ns = last->threads[body.pid].end_ns = 0;
     last->running_threads = 1;
+    last->guessed_dumps.note(Dumpable::kNever, time);
     news_.started.push_back(body.pid);
   }
   Process& process = running_or_new(body.pid, time);
@@ -226,13 +218,18 @@ void ProcessTable::on_mmap(Bytes record) {
   }
 }
 
+// Each mapping of no file takes one ticket, whatever becomes of it. Sweeps are not journalled, so
+// the tickets of later files must not depend on what the chain holds.
 void ProcessTable::map_region(Process& process, Region region, FileKey key) {
   const auto& [inode, generation, major, minor, path] = key;
   if (inode == 0) {  // A JIT compiler makes the same pages executable over and over.
     const Region* recent = process.newest_region.get();
     for (int i = 0; i < 16 && recent != nullptr && recent->file->inode == 0; ++i) {
-      if (recent->start <= region.start && recent->end >= region.end && recent->file->path == path)
+      if (recent->start <= region.start && recent->end >= region.end &&
+          recent->file->path == path) {
+        if (rules_ != 0) ++next_ticket_;
         return;
+      }
       recent = recent->previous.get();
     }
   }
@@ -242,6 +239,8 @@ void ProcessTable::map_region(Process& process, Region region, FileKey key) {
         CodeFile{next_ticket_++, path, major, minor, inode, generation, {}});
     place = news_.unsaved.size();
     if (inode != 0) news_.unsaved.push_back({file, {}});
+  } else if (inode == 0 && rules_ != 0) {
+    ++next_ticket_;
   }
   if (inode != 0) {
     news_.unsaved[place].mappers.push_back({process.pid, region.time_ns, region.start, region.end});
@@ -249,6 +248,8 @@ void ProcessTable::map_region(Process& process, Region region, FileKey key) {
   region.file = file;
   process.add_region(std::move(region));
   if (process.newest_region->depth > 64) ++garbage_;
+  if (rules_ != 0 && process.newest_region->depth % kMergeEvery == 0)
+    merge_compiled_regions(process);
   if (process.newest_region->depth <= kMaxRegions) return;
 
   // Keep the program with its first libraries, and the newest. A scan finds what is still mapped.
@@ -275,7 +276,17 @@ SharedText ProcessTable::cgroup_path(std::uint64_t id) const {
 
 void ProcessTable::on_identity(const state::Identity& identity) {
   Process* process = set_.at(identity.pid(), identity.time_ns());
+  // The watch says a thing once, so it is kept even if the process's own records were lost.
+  if (process == nullptr && identity.has_reported_dumpable()) {
+    process = &running_or_new(identity.pid(), identity.time_ns());
+  }
   if (process == nullptr) return;
+  if (identity.has_reported_dumpable()) {
+    process->reported_dumps.note(Dumpable{identity.reported_dumpable()}, identity.time_ns());
+  }
+  if (identity.has_guessed_dumpable()) {
+    process->guessed_dumps.note(Dumpable{identity.guessed_dumpable()}, identity.time_ns());
+  }
   if (identity.has_uid()) process->uid = identity.uid();
   if (identity.has_gid()) process->gid = identity.gid();
   if (identity.has_namespace_pid()) process->namespace_pid = identity.namespace_pid();
@@ -297,17 +308,25 @@ void ProcessTable::on_scanned(const state::Scan& scan, const state::Process& sca
   const auto is_known = [&](const state::Region& region) {
     return known.contains({region.start(), region.offset(), region.file().inode()});
   };
+  // The pid has had a new owner since the table last heard of it.
+  const bool reborn = scanned.born_ns() > scan.missed_since_ns() &&
+                      (process == nullptr || scanned.born_ns() > process->start_ns);
+  const bool lives = process != nullptr && process->end_ns == 0 && !reborn;
   // Another program would have its code at other addresses.
   const auto& regions = scanned.regions();
-  const bool same = process != nullptr && process->end_ns == 0 &&
-                    (known.empty() || regions.empty() || !process->exe || is_known(regions[0]) ||
-                     (without_deleted(*process->exe) == without_deleted(scanned.exe()) &&
-                      std::any_of(regions.begin(), regions.end(), is_known)));
+  const bool same =
+      lives && (known.empty() || regions.empty() || !process->exe || is_known(regions[0]) ||
+                (without_deleted(*process->exe) == without_deleted(scanned.exe()) &&
+                 std::any_of(regions.begin(), regions.end(), is_known)));
   if (!same) {
     if (process != nullptr && process->start_ns > scan.began_ns()) return;  // The scan is stale.
-    const std::uint64_t start =
+    std::uint64_t start =
         process == nullptr ? 0 : std::max(scan.missed_since_ns(), process->end_ns);
-    process = &start_program(heir_of(nullptr, pid, start));
+    if (reborn) start = std::max(start, scanned.born_ns());
+    Process program = heir_of(lives ? process : nullptr, pid, start);
+    // Reports about it were taken to be about its predecessor.
+    if (process != nullptr) program.reported_dumps = process->reported_dumps;
+    process = &start_program(std::move(program));
     news_.started.pop_back();
     known.clear();
   }
@@ -331,6 +350,10 @@ void ProcessTable::on_scanned(const state::Scan& scan, const state::Process& sca
                {file.inode(), 0, file.major(), file.minor(), file.path()});
   }
 
+  if (Thread& main = process->threads[pid];
+      main.names.empty() && !scanned.exited_main_name().empty()) {
+    rename(main, main.start_ns, scanned.exited_main_name());
+  }
   std::unordered_set<std::int32_t> listed;
   for (const state::Thread& thread : scanned.threads()) {
     listed.insert(thread.tid());
@@ -343,7 +366,7 @@ void ProcessTable::on_scanned(const state::Scan& scan, const state::Process& sca
     rename(entry, entry.names.empty() ? entry.start_ns : scan.began_ns(), thread.names(0).text());
   }
   state::Identity identity = scanned.identity();
-  identity.set_time_ns(UINT64_MAX);
+  identity.set_time_ns(std::max(scan.began_ns(), process->start_ns));
   on_identity(identity);
   for (auto& [tid, thread] : process->threads) {
     if (listed.contains(tid) || thread.start_ns > scan.began_ns()) continue;
@@ -369,6 +392,8 @@ void ProcessTable::prune(Process& process, const Mentions& mentions, std::uint64
   std::erase_if(process.threads, [&](const auto& entry) {
     const std::uint64_t end = entry.second.end_ns;
     if (entry.first == process.pid || end == 0 || (end > settled_ns && !crowded)) return false;
+    // A crash's snapshot lists the threads that died with it, however long they had slept.
+    if (!crowded && process.end_ns != 0 && end + kDyingNs > process.end_ns) return false;
     if (crowded && mentions.contains(entry.first)) ++news_.evicted;
     return crowded || !mentions.contains(entry.first);
   });
@@ -425,7 +450,7 @@ ProcessSet ProcessTable::extract(const Mentions& mentions) const {
   return copy;
 }
 
-std::vector<ProcessTable::Unsaved> ProcessTable::refused() const {
+std::vector<ProcessTable::Unsaved> ProcessTable::mapped_files() const {
   std::vector<Unsaved> files;
   std::unordered_set<const Region*> regions;
   std::unordered_set<const CodeFile*> listed;
@@ -433,11 +458,8 @@ std::vector<ProcessTable::Unsaved> ProcessTable::refused() const {
     const Process& process = programs.back();
     if (process.end_ns != 0) continue;
     for (const Region* region : process.unseen_regions(regions)) {
-      const CodeHandle& code = region->file->code;
-      if (!code || code->problem.empty() || !listed.insert(region->file.get()).second) continue;
-      files.push_back(
-          {region->file,
-           {{pid, std::max(region->time_ns, process.start_ns), region->start, region->end}}});
+      if (region->file->inode == 0 || !listed.insert(region->file.get()).second) continue;
+      files.push_back(Unsaved::of(process, *region));
     }
   }
   return files;

@@ -2,6 +2,7 @@
 // the same order give the same table, which is what lets a journal rebuild it.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
 #include "daemon/capture/capture.h"
@@ -16,6 +17,8 @@ class ProcessTable {
   static constexpr std::uint32_t kMaxRegions = 8192;  // For each process.
   static constexpr std::size_t kMaxNames = 64;        // For each thread.
   static constexpr std::size_t kMaxCgroups = 65536;
+  // For state::Change::rules, in every change that is not from a journal.
+  static constexpr std::uint32_t kRules = 1;
 
   // A new file, with those who mapped it.
   struct Unsaved {
@@ -25,6 +28,12 @@ class ProcessTable {
     };
     std::shared_ptr<CodeFile> file;
     std::vector<Mapper> mappers;
+
+    static Unsaved of(const Process& process, const Region& region) {
+      return {
+          region.file,
+          {{process.pid, std::max(region.time_ns, process.start_ns), region.start, region.end}}};
+    }
   };
   // What the changes so far leave for the table's owner to do.
   struct News {
@@ -46,8 +55,8 @@ class ProcessTable {
   void checkpoint(const std::function<void(const state::Change&)>& emit) const;
   std::vector<Unsaved> finish_replay();
 
-  // The files that running programs map, and whose saving has failed.
-  std::vector<Unsaved> refused() const;
+  // The files that running programs map.
+  std::vector<Unsaved> mapped_files() const;
 
   // Whether enough has exited or been remapped to be worth a sweep.
   bool wants_sweep() const { return garbage_ >= sweep_at_; }
@@ -89,6 +98,7 @@ class ProcessTable {
   ProcessSet set_;
   std::map<std::uint64_t, SharedText> cgroups_;
   std::uint64_t next_ticket_ = 1;
+  std::uint32_t rules_ = 0;  // Of the change that is being applied.
   std::size_t garbage_ = 0;
   std::size_t sweep_at_ = 4096;
   News news_;

@@ -6,6 +6,7 @@
 
 #include "daemon/capture/losses.h"
 #include "daemon/capture/ring.h"
+#include "daemon/process/dump_reports.h"
 #include "daemon/process/proc.h"
 #include "lib/base/log.h"
 
@@ -24,6 +25,30 @@ constexpr auto kSecondLook = 30ms;
 constexpr std::size_t kMaxYoung = 16384;
 constexpr std::uint64_t kSmallestJournal = 8 * kMiB;
 
+// For each process to be read from /proc: a thread to read it through, and what will be filled in.
+using Errands = std::vector<std::pair<std::int32_t, state::Identity>>;
+
+Errands errands_for(ProcessSet& processes, const std::vector<std::int32_t>& pids) {
+  Errands errands;
+  for (const std::int32_t pid : pids) {
+    const Process* process = processes.running(pid);
+    if (process == nullptr || !process->newest_region) continue;  // A kernel thread never changes.
+    state::Identity& identity =
+        errands.emplace_back(process->living_tid(), state::Identity{}).second;
+    identity.set_pid(pid);
+    identity.set_time_ns(process->start_ns);
+  }
+  return errands;
+}
+
+bool is_news(const state::Identity& read, const Process& process) {
+  return read.has_command_line() || (read.has_uid() && process.uid != read.uid()) ||
+         (read.has_namespace_pid() && process.namespace_pid != read.namespace_pid()) ||
+         (read.has_cgroup() && (!process.cgroup || *process.cgroup != read.cgroup())) ||
+         (read.has_guessed_dumpable() &&
+          Dumpable{read.guessed_dumpable()} != process.guessed_dumps.at(UINT64_MAX - 1));
+}
+
 }  // namespace
 
 Tracker::Tracker(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, CodeCache& code,
@@ -39,7 +64,8 @@ Tracker::Tracker(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, 
       poll_timer_(loop),
       young_timer_(loop),
       rescan_timer_(loop),
-      retry_timer_(loop) {}
+      retry_timer_(loop),
+      crowded_timer_(loop) {}
 
 bool Tracker::replay() {
   if (journal_.size() == 0) return false;
@@ -60,6 +86,24 @@ bool Tracker::replay() {
 }
 
 void Tracker::drain() {
+  // Read first and applied last, so that the table knows the program that each is about.
+  DumpReports dumps = DumpReports::peek(rings_.groups(GroupKind::kDumps));
+  const bool changed = drain_sideband();
+  for (state::Identity& report : dumps.reports) identify(std::move(report));
+  for (const auto& [event, tail] : dumps.tails) event->set_tail(tail);
+  if (dumps.refused_since_ns) {
+    losses_.add(
+        make_loss({std::string{kDumpWatch},
+                   {},
+                   "lost_records",
+                   "which processes could be dumped is unknown, so no stack memory is saved"},
+                  *dumps.refused_since_ns, clock_.now()));
+  }
+  if (changed) follow_up(false);
+}
+
+// False if there was nothing.
+bool Tracker::drain_sideband() {
   struct Entry {
     std::uint64_t time;
     std::size_t offset;
@@ -92,7 +136,7 @@ void Tracker::drain() {
       });
       busy_.insert(event.id());
     }
-    if (entries.empty()) return;
+    if (entries.empty()) return false;
   }
   std::stable_sort(entries.begin(), entries.end(),
                    [](const Entry& a, const Entry& b) { return a.time < b.time; });
@@ -111,7 +155,7 @@ void Tracker::drain() {
   // Journalled first, so that a daemon that dies here loses nothing.
   commit(batch_);
   for (std::size_t i = 0; i < groups.size(); ++i) groups[i]->main().set_tail(tails[i]);
-  follow_up(false);
+  return true;
 }
 
 void Tracker::note_lost(const Group& group, Bytes record, std::uint64_t since_ns) {
@@ -147,7 +191,8 @@ void Tracker::poll(int round) {
                     [this, round] { poll(std::min(round + 1, kQuickRounds)); });
 }
 
-void Tracker::commit(const state::Change& change) {
+void Tracker::commit(state::Change& change) {
+  change.set_rules(ProcessTable::kRules);
   record(change);
   table_.apply(change);
 }
@@ -214,6 +259,7 @@ void Tracker::sweep() {
     if (is_source(group->kind())) add_mentions(*group, mentions);
   }
   hooks_.add_mentions(mentions);
+  hooks_.forgetting();
   table_.sweep(mentions, clock_.now() - kNoticeDelay);
   // It reads every ring, so on a large machine it must not run at each chance.
   next_sweep_ = began + 20 * (std::chrono::steady_clock::now() - began);
@@ -223,6 +269,10 @@ void Tracker::sweep() {
 
 void Tracker::tidy() {
   drain();
+  if (const std::uint64_t gone = code_.vanished_copies();
+      std::exchange(vanished_copies_, gone) != gone) {
+    retry_saving();
+  }
   // Renames and facts fill the journal without leaving garbage in the table.
   if (journal_.size() > std::max(2 * kSmallestJournal, 4 * checkpoint_bytes_)) sweep();
   if (!storm_ && records_seen_ - tidied_at_ > 10000) {
@@ -240,30 +290,33 @@ void Tracker::identify(state::Identity identity) {
   commit(change);
 }
 
-void Tracker::refresh(const std::vector<std::int32_t>& pids, Task done) {
-  std::vector<state::Identity> identities;
-  for (const std::int32_t pid : pids) {
-    const Process* process = table_.processes().running(pid);
-    if (process == nullptr || !process->newest_region) continue;  // A kernel thread never changes.
-    identities.emplace_back().set_pid(pid);
-    identities.back().set_time_ns(process->start_ns);
+void Tracker::identify_if_current(std::vector<state::Identity> identities) {
+  // A fork is reported before its pid is of any use, so by now the sideband tells of it.
+  if (!awaiting_first_scan_) drain();
+  for (state::Identity& identity : identities) {
+    const Process* process = table_.processes().at(identity.pid(), identity.time_ns());
+    if (process == table_.processes().at(identity.pid(), UINT64_MAX) && process != nullptr &&
+        is_news(identity, *process)) {
+      // If it may be dumped now, that says nothing of the time before.
+      identity.set_time_ns(process->end_ns != 0 ? process->end_ns : clock_.now());
+      identify(std::move(identity));
+    }
   }
-  const bool posted =
-      !identities.empty() && quick_.try_post([this, send = sender(), identities, done]() mutable {
-        for (state::Identity& identity : identities) {
-          if (read_status(identity.pid(), identity)) read_cgroup(identity.pid(), identity);
-        }
-        send([this, identities = std::move(identities), done] {
-          for (const state::Identity& identity : identities) {
-            const Process* process = table_.processes().at(identity.pid(), identity.time_ns());
-            const bool same = process != nullptr && process->uid == identity.uid() &&
-                              process->namespace_pid == identity.namespace_pid() &&
-                              process->cgroup && *process->cgroup == identity.cgroup();
-            if (!same) identify(identity);
-          }
-          done();
-        });
-      });
+}
+
+void Tracker::refresh(const std::vector<std::int32_t>& pids, Task done) {
+  const Errands errands = errands_for(table_.processes(), pids);
+  const bool posted = !errands.empty() && quick_.try_post([this, send = sender(), errands, done] {
+    std::vector<state::Identity> identities;
+    for (auto [tid, identity] : errands) {
+      if (read_status(tid, identity)) read_cgroup(tid, identity);
+      identities.push_back(std::move(identity));
+    }
+    send([this, identities = std::move(identities), done] {
+      identify_if_current(identities);
+      done();
+    });
+  });
   if (!posted) done();
 }
 
@@ -272,19 +325,18 @@ void Tracker::inspect(const std::vector<std::int32_t>& pids) {
   fetch_command_lines(pids);
 }
 
-void Tracker::fetch_command_lines(const std::vector<std::int32_t>& pids) {
-  std::vector<state::Identity> identities;
-  for (const std::int32_t pid : pids) {
+void Tracker::fetch_command_lines(std::vector<std::int32_t> pids) {
+  std::erase_if(pids, [this](std::int32_t pid) {
     const Process* process = table_.processes().running(pid);
-    if (process == nullptr || !process->newest_region || process->command_line) continue;
-    identities.emplace_back().set_pid(pid);
-    identities.back().set_time_ns(process->start_ns);
-  }
-  if (identities.empty()) return;
-  (void)command_lines_.try_post([this, send = sender(), identities]() mutable {
-    for (state::Identity& identity : identities) {
-      read_command_line(identity.pid(), identity);
-      if (identity.has_command_line()) send([this, identity] { identify(identity); });
+    return process == nullptr || process->command_line;
+  });
+  const Errands errands = errands_for(table_.processes(), pids);
+  if (errands.empty()) return;
+  (void)command_lines_.try_post([this, send = sender(), errands] {
+    for (auto [tid, identity] : errands) {
+      read_command_line(tid, identity);
+      if (!identity.has_command_line()) continue;
+      send([this, read = std::move(identity)] { identify_if_current({read}); });
     }
   });
 }
@@ -318,13 +370,13 @@ void Tracker::start_scan() {
         state::Change change;
         change.mutable_cgroup()->set_id(id);
         change.mutable_cgroup()->set_path(path);
-        send([this, change] { commit(change); });
+        send([this, change]() mutable { commit(change); });
       });
     }
     scan_processes(scan, [&](state::Scan part) {
       state::Change change;
       *change.mutable_scan() = std::move(part);
-      send([this, change = std::move(change)] { on_scanned(change); });
+      send([this, change = std::move(change)]() mutable { on_scanned(change); });
     });
   });
   if (scanning_) {
@@ -334,7 +386,7 @@ void Tracker::start_scan() {
   }
 }
 
-void Tracker::on_scanned(const state::Change& change) {
+void Tracker::on_scanned(state::Change& change) {
   // The table has to know of whatever happened during the scan. The very first one comes before
   // all sideband instead, so that a fork finds its parent.
   if (!awaiting_first_scan_) drain();

@@ -21,13 +21,18 @@ class Tracker {
     std::function<void(Mentions&)> add_mentions;
     // Results have come in from other threads, such as saved code.
     Task learned;
+    // The table is about to forget processes.
+    Task forgetting;
   };
 
   Tracker(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, CodeCache& code,
           Ledger journal, Hooks hooks);
 
-  void set_exclude(Matcher exclude) { exclude_ = std::move(exclude); }
-  const Matcher& exclude() const { return exclude_; }
+  void set_privacy(PrivacyConfig privacy) { privacy_ = std::move(privacy); }
+  const PrivacyConfig& privacy() const { return privacy_; }
+  // Since when the table has had every report of the dump watch. Zero while that does not run.
+  void set_dumps_watched_since(std::uint64_t time_ns) { dumps_watched_since_ns_ = time_ns; }
+  std::uint64_t dumps_watched_since() const { return dumps_watched_since_ns_; }
 
   // At start-up, once the rings are adopted: rebuilds the table from the journal. False if there
   // was none.
@@ -46,6 +51,9 @@ class Tracker {
   // Asks again, now and every few minutes, for the code of running programs that could not be
   // saved: the disk or a quota may have room by now.
   void retry_saving();
+  // Asks for files that a snapshot needs, and whose saving has ended: see CodeCache::secure().
+  void secure(const std::vector<ProcessTable::Unsaved>& files,
+              const std::function<CodeCache::Done(std::size_t index)>& done_for);
 
   // Reads the user and cgroup of these processes again, and then calls `done`.
   void refresh(const std::vector<std::int32_t>& pids, Task done);
@@ -53,8 +61,12 @@ class Tracker {
   void inspect(const std::vector<std::int32_t>& pids);
   // Notes what has been read about a process.
   void identify(state::Identity identity);
+  // The same for what was read from /proc a while after each `time_ns`. Where the pid has been
+  // reused since, or has called exec, it may be about another program, and is dropped.
+  void identify_if_current(std::vector<state::Identity> identities);
 
   ProcessTable& table() { return table_; }
+  std::int64_t wall_time(std::uint64_t time_ns) { return clock_.to_wall(time_ns); }
   std::uint64_t records_seen() const { return records_seen_; }
   std::uint64_t records_lost() const { return records_lost_; }
 
@@ -66,19 +78,21 @@ class Tracker {
   };
 
   void poll(int round);
+  bool drain_sideband();
   void note_lost(const Group& group, Bytes record, std::uint64_t since_ns);
-  void commit(const state::Change& change);
+  void commit(state::Change& change);
   void record(const state::Change& change);
   void write_checkpoint();
   void follow_up(bool from_scan);
   void save(const std::vector<ProcessTable::Unsaved>& files, bool backlog);
   std::optional<MappedFile> choose_mapper(const ProcessTable::Unsaved& unsaved, bool backlog);
-  void on_saved(CodeFile& file, CodeHandle code);
-  void fetch_command_lines(const std::vector<std::int32_t>& pids);
+  void on_saved(const ProcessTable::Unsaved& unsaved, CodeHandle code);
+  void save_in_place_of_exited();
+  void fetch_command_lines(std::vector<std::int32_t> pids);
   void inspect_survivors();
   void sweep();
   void start_scan();
-  void on_scanned(const state::Change& change);
+  void on_scanned(state::Change& change);
   // Gives a function by which any thread can have a task run on the loop.
   std::function<void(Task)> sender();
   void receive();
@@ -91,7 +105,8 @@ class Tracker {
   Ledger journal_;
   Hooks hooks_;
   ProcessTable table_;
-  Matcher exclude_;
+  PrivacyConfig privacy_;
+  std::uint64_t dumps_watched_since_ns_ = 0;
 
   std::uint64_t checkpoint_bytes_ = 0;
   bool journal_broken_ = false;
@@ -112,6 +127,9 @@ class Tracker {
   std::optional<std::uint64_t> rescan_since_;
   Timer rescan_timer_;
   Timer retry_timer_;
+  std::vector<ProcessTable::Unsaved> crowded_out_;
+  Timer crowded_timer_;
+  std::uint64_t vanished_copies_ = 0;
   std::uint64_t records_seen_ = 0;
   std::uint64_t records_lost_ = 0;
   std::uint64_t tidied_at_ = 0;  // In records.

@@ -1,5 +1,7 @@
 // The tracker's dealings with the code cache: whose mapping a file is saved through, and when.
 
+#include <set>
+
 #include "daemon/process/proc.h"
 #include "daemon/process/tracker.h"
 
@@ -7,6 +9,9 @@ namespace itrace {
 namespace {
 
 constexpr auto kRetryEvery = std::chrono::minutes{5};
+// Files that found no room wait for so long, in one batch of at most this many.
+constexpr auto kCrowdedWait = std::chrono::milliseconds{100};
+constexpr std::size_t kMaxCrowdedOut = 1024;
 
 }  // namespace
 
@@ -23,31 +28,32 @@ std::optional<MappedFile> Tracker::choose_mapper(const ProcessTable::Unsaved& un
   for (auto mapper = unsaved.mappers.rbegin(); mapper != unsaved.mappers.rend(); ++mapper) {
     const Process* process = processes.at(mapper->pid, mapper->time_ns);
     if (process == nullptr || (chosen != nullptr && process->end_ns != 0)) continue;
-    if (state::Identity owner; process->end_ns == 0 && read_owner(mapper->pid, owner) &&
+    if (state::Identity owner; process->end_ns == 0 && read_owner(process->living_tid(), owner) &&
                                (owner.uid() != process->uid || owner.gid() != process->gid)) {
       owner.set_pid(mapper->pid);
       owner.set_time_ns(mapper->time_ns);
       identify(std::move(owner));
     }
-    if (!exclude_.empty() && process->end_ns == 0) {
+    if (!privacy_.exclude.empty() && process->end_ns == 0) {
       // The record that gives the cgroup at an exec comes only after the program's mappings.
       state::Identity place;
       place.set_pid(mapper->pid);
       place.set_time_ns(mapper->time_ns);
-      read_cgroup(mapper->pid, place);
+      read_cgroup(process->living_tid(), place);
       if (place.has_cgroup() && (!process->cgroup || *process->cgroup != place.cgroup()))
         identify(std::move(place));
     }
-    if (process->is_excluded(process->pid, exclude_)) continue;
+    if (process->is_excluded(process->pid, privacy_.exclude)) continue;
     chosen = process;
-    file.pid = mapper->pid;
+    file.pid = process->living_tid();
     file.start = mapper->start;
     file.end = mapper->end;
     // A scan sees what is mapped now, whenever that began. A second try must not take a file that
     // has been overwritten since.
-    const bool is_current =
-        backlog && process->end_ns == 0 && (!unsaved.file->code || mapper->time_ns == 0);
-    file.mapped_at_ns = is_current ? wall_clock_ns() : clock_.to_wall(mapper->time_ns);
+    const bool scanned =
+        backlog && (mapper->time_ns == 0 || (!unsaved.file->code && process->end_ns == 0));
+    const std::uint64_t seen_ns = scanned ? process->end_ns : mapper->time_ns;
+    file.mapped_at_ns = scanned && seen_ns == 0 ? wall_clock_ns() : clock_.to_wall(seen_ns);
     if (process->end_ns == 0) break;
   }
   if (chosen == nullptr) return std::nullopt;
@@ -58,7 +64,7 @@ std::optional<MappedFile> Tracker::choose_mapper(const ProcessTable::Unsaved& un
     chosen =
         processes.at(chosen->parent_pid, chosen->start_ns == 0 ? UINT64_MAX : chosen->start_ns);
     if (chosen != nullptr && processes.running(chosen->pid) != nullptr)
-      file.ancestors.push_back(chosen->pid);
+      file.ancestors.push_back(chosen->living_tid());
   }
   return file;
 }
@@ -70,30 +76,64 @@ void Tracker::save(const std::vector<ProcessTable::Unsaved>& files, bool backlog
     if (!mapped) {
       SavedCode refusal;
       refusal.problem = "it was mapped by a process that [privacy] excludes";
-      on_saved(*unsaved.file, std::make_shared<const SavedCode>(std::move(refusal)));
+      on_saved(unsaved, std::make_shared<const SavedCode>(std::move(refusal)));
       continue;
     }
-    requests.push_back(
-        {std::move(*mapped), [this, send = sender(), file = unsaved.file](CodeHandle code) {
-           send([this, file, code = std::move(code)] { on_saved(*file, code); });
-         }});
+    requests.push_back({std::move(*mapped), [this, send = sender(), unsaved](CodeHandle code) {
+                          send(
+                              [this, unsaved, code = std::move(code)] { on_saved(unsaved, code); });
+                        }});
   }
   if (!requests.empty()) code_.save(std::move(requests), backlog);
 }
 
-void Tracker::on_saved(CodeFile& file, CodeHandle code) {
+void Tracker::secure(const std::vector<ProcessTable::Unsaved>& files,
+                     const std::function<CodeCache::Done(std::size_t)>& done_for) {
+  std::vector<CodeCache::Request> requests;
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    // With nobody to ask, a copy that is there is still kept.
+    requests.push_back({choose_mapper(files[index], true).value_or(MappedFile{}), done_for(index),
+                        files[index].file->code});
+  }
+  code_.secure(std::move(requests));
+}
+
+void Tracker::on_saved(const ProcessTable::Unsaved& unsaved, CodeHandle code) {
+  CodeFile& file = *unsaved.file;
+  if (!file.code && code->lacked_room && crowded_out_.size() < kMaxCrowdedOut) {
+    crowded_out_.push_back(unsaved);
+    if (!crowded_timer_.pending()) {
+      crowded_timer_.start(kCrowdedWait, [this] { save_in_place_of_exited(); });
+    }
+  }
   // A second try can only improve on the first.
-  if (file.code && !code->problem.empty()) return;
+  if (file.code && !code->problem.empty() && (file.code->problem.empty() || !code->lacked_room))
+    return;
   file.code = std::move(code);
   state::Change change;
   change.mutable_saved()->set_ticket(file.ticket);
+  change.mutable_saved()->set_inode(file.inode);
   save_code(*file.code, *change.mutable_saved()->mutable_code());
   record(change);
 }
 
+// Only the table knows which copies are of programs that have exited, and finding out takes a walk.
+void Tracker::save_in_place_of_exited() {
+  std::set<std::string> running;
+  for (const ProcessTable::Unsaved& mapped : table_.mapped_files()) {
+    if (mapped.file->code) running.insert(mapped.file->code->digest);
+  }
+  code_.set_running(std::move(running));
+  save(std::exchange(crowded_out_, {}), true);
+}
+
 void Tracker::retry_saving() {
   retry_timer_.start(kRetryEvery, [this] { retry_saving(); });
-  save(table_.refused(), true);
+  std::vector<ProcessTable::Unsaved> files = table_.mapped_files();
+  std::erase_if(files, [this](const ProcessTable::Unsaved& mapped) {
+    return !mapped.file->code || code_.has_copy(*mapped.file->code);
+  });
+  save(files, true);
 }
 
 }  // namespace itrace

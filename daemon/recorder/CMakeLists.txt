@@ -1,1 +1,2 @@
-itrace_library(itrace_recorder SOURCES commands.cc incidents.cc recorder.cc status.cc USES itrace_trigger)
+itrace_library(itrace_recorder SOURCES commands.cc incidents.cc recorder.cc status.cc
+               USES itrace_bpf itrace_trigger)

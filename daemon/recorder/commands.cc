@@ -29,7 +29,7 @@ Result<Duration> duration_of(const google::protobuf::Duration& value, std::strin
 
 }  // namespace
 
-void Recorder::take(const v1::TakeSnapshotRequest& request, const std::string& who,
+void Recorder::take(const v1::TakeSnapshotRequest& request, const Requester& who,
                     std::function<void(Result<v1::Snapshot>)> done) {
   const auto queued = [&]() -> Result<> {
     ITRACE_CHECK(Matcher::parse({request.match().begin(), request.match().end()}));
@@ -52,7 +52,9 @@ void Recorder::take(const v1::TakeSnapshotRequest& request, const std::string& w
     v1::Snapshot& header = *job.mutable_header();
     header.set_correlation_id(valid_utf8(request.correlation_id()));
     header.mutable_trigger()->set_reason(valid_utf8(request.reason()));
-    header.mutable_trigger()->set_requested_by(valid_utf8(who));
+    header.mutable_trigger()->set_requested_by(valid_utf8(who.name));
+    job.set_for_root(who.is_root);
+    job.set_for_outsider(!who.may_read);
     v1::Selection& selection = *header.mutable_selection();
     for (const std::string& term : request.match()) selection.add_match(valid_utf8(term));
     selection.mutable_cpus()->Add(cpus.begin(), cpus.end());

@@ -13,6 +13,12 @@ namespace itrace {
 // Something that lasts until its token is destroyed, which must happen on the loop thread.
 using Token = std::shared_ptr<void>;
 
+struct Requester {
+  std::string name;
+  bool is_root = false;
+  bool may_read = false;
+};
+
 class RecorderControl {
  public:
   virtual ~RecorderControl() = default;
@@ -20,8 +26,9 @@ class RecorderControl {
   virtual v1::Status status() = 0;
 
   // Calls `done` once, when the snapshot is durable or has failed: EINVAL for a bad request,
-  // ESRCH if nothing matches, EAGAIN if too many wait, ENOSPC if the store has no room.
-  virtual void take(const v1::TakeSnapshotRequest& request, const std::string& who,
+  // ESRCH if nothing matches and `who` may know that, EAGAIN if too many wait, ENOSPC if the store
+  // has no room.
+  virtual void take(const v1::TakeSnapshotRequest& request, const Requester& who,
                     std::function<void(Result<v1::Snapshot>)> done) = 0;
 
   virtual Result<> pause(const v1::PauseRequest& request) = 0;

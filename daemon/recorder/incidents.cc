@@ -192,8 +192,7 @@ void Recorder::dispatch_notices() {
   std::vector<Incident> incidents;
   std::vector<Group*> read;
   for (Group* group : rings_.groups()) {
-    if (group->kind() == GroupKind::kSideband || is_source(group->kind()) || !has_unread(group))
-      continue;
+    if (!is_notices(group->kind()) || !has_unread(group)) continue;
     Notices notices = read_notices(group->events(), abilities_.tracepoints);
     std::move(notices.incidents.begin(), notices.incidents.end(), std::back_inserter(incidents));
     group->handled_to = notices.end;
@@ -215,7 +214,7 @@ void Recorder::dispatch_notices() {
   for (Incident& incident : incidents) {
     for (state::Identity& identity : glances) {
       identity.set_time_ns(incident.time_ns);
-      if (identity.pid() == incident.pid) tracker_->identify(identity);
+      if (identity.pid() == incident.pid) tracker_->identify_if_current({identity});
     }
     for (const GroupKind kind : {GroupKind::kSampling, GroupKind::kPt}) {
       Group* group = incident.cpu ? rings_.find(kind, *incident.cpu) : nullptr;

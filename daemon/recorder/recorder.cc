@@ -1,5 +1,7 @@
 #include "daemon/recorder/recorder.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "lib/base/log.h"
@@ -85,6 +87,9 @@ state::Recorder Recorder::inherit(std::vector<std::shared_ptr<Capture>>& capture
                     0, clock_.now()));
     }
   }
+  // Without its links the last daemon's watch has stopped at some time that nobody knows.
+  if (held.lower_bound(kFirstLinkKey) == held.lower_bound(kFirstCaptureKey))
+    saved.clear_dump_watched_since_ns();
   for (auto item = held.lower_bound(kFirstCaptureKey); item != held.end(); ++item) {
     next_capture_key_ = item->first + 1;
     auto capture = Capture::adopt(std::move(item->second));
@@ -99,7 +104,8 @@ void Recorder::build_parts() {
   tracker_.emplace(
       loop_, clock_, rings_, losses_, code_, state_file_->journal(),
       Tracker::Hooks{.add_mentions = [this](Mentions& mentions) { add_mentions(mentions); },
-                     .learned = [this] { pipeline_->advance(); }});
+                     .learned = [this] { pipeline_->advance(); },
+                     .forgetting = [this] { census_.count(tracker_->table().processes()); }});
   pipeline_.emplace(
       loop_, clock_, rings_, losses_, *tracker_, store_, code_, abilities_,
       Pipeline::Hooks{
@@ -108,6 +114,7 @@ void Recorder::build_parts() {
           .finished = [this](const v1::Snapshot& header, const Result<v1::Snapshot>& outcome,
                              Duration took) { on_finished(header, outcome, took); }});
   dispatcher_.emplace(loop_, clock_, *tracker_, *pipeline_, abilities_,
+                      dump_watch_ ? dump_watch_->probe_program() : -1,
                       Dispatcher::Hooks{.probes_changed = [this] { groups_changed(); },
                                         .suppressed =
                                             [this](const std::string& message) {
@@ -123,7 +130,8 @@ Result<> Recorder::begin(const Config& config) {
     state_file_ = std::move(file);
   }
   build_parts();
-  ITRACE_TRY(layout, take_config(config));
+  take_config(config);
+  ITRACE_TRY(layout, layout_for(config, handled_signals_));
 
   const std::uint64_t now = clock_.now();
   for (v1::Loss loss : saved.losses()) {
@@ -136,6 +144,8 @@ Result<> Recorder::begin(const Config& config) {
   dispatcher_->restore(saved);
   pipeline_->restore(saved, std::move(captures));
   const bool replayed = tracker_->replay();
+  if (replayed) tracker_->set_dumps_watched_since(saved.dump_watched_since_ns());
+  connect_dump_watch();  // Before the keeper lets go of the last daemon's.
   if (adopted_) tracker_->drain();
   // Frozen crashes come first, before anything is restarted or replaced. Only then is a stop that
   // a half-done snapshot left behind undone.
@@ -174,6 +184,9 @@ Result<> Recorder::begin(const Config& config) {
   }
   groups_changed();
   tick_timer_.start(kTick, [this] { tick(); });
+  ::malloc_trim(0);  // Loading a BPF program reads all the kernel's types.
+
+  if (!dump_problem_.empty()) log::warn("{}", dump_problem_);
   for (const GroupKind kind : kSources) {
     const auto [state, detail] = source_state(kind);
     log::info("{}: {}{}{}", name_of(kind), state, detail.empty() ? "" : ": ", detail);
@@ -181,13 +194,34 @@ Result<> Recorder::begin(const Config& config) {
   return {};
 }
 
-// Passes the configuration on to every part but the rings, and returns their layout.
-Result<Layout> Recorder::take_config(const Config& config) {
+// Passes the configuration on to every part but the rings.
+void Recorder::take_config(const Config& config) {
   config_ = config;
-  tracker_->set_exclude(config.exclude);
+  tracker_->set_privacy(config.privacy);
+  census_.configure(config.privacy);
   dispatcher_->configure(config.triggers);
   handled_signals_ = dispatcher_->wants_handled_signals();
-  return layout_for(config, handled_signals_);
+}
+
+void Recorder::connect_dump_watch() {
+  const std::vector<Group*> groups = rings_.groups(GroupKind::kDumps);
+  const Result<> connected = [&]() -> Result<> {
+    if (!dump_watch_) return fail(dump_watch_.error());
+    for (const Group* group : groups)
+      ITRACE_CHECK(dump_watch_->connect(group->cpu(), group->main().fd()));
+    if (const Error* failure = rings_.failure(GroupKind::kDumps)) return fail(*failure);
+    return {};
+  }();
+  dump_problem_ =
+      connected
+          ? ""
+          : "a process that forbids core dumps is noticed only when /proc shows it in time: " +
+                connected.error().describe();
+  if (!connected || groups.empty()) {
+    tracker_->set_dumps_watched_since(0);
+  } else if (tracker_->dumps_watched_since() == 0) {
+    tracker_->set_dumps_watched_since(clock_.now());
+  }
 }
 
 Result<Layout> Recorder::layout_for(const Config& config, bool handled_signals) const {
@@ -211,30 +245,29 @@ Result<> Recorder::check_machine(const Config& config) {
   ITRACE_TRY(clock, PerfClock::open());
   const bool handled =
       std::any_of(config.triggers.begin(), config.triggers.end(),
-                  [](const auto& entry) { return entry.second.enabled && entry.second.handled; });
+                  [](const auto& entry) { return entry.second.wants_handled_signals(); });
   ITRACE_CHECK(make_layout(config, handled, Abilities::discover(clock.follows_tsc()), Cpus::read(),
                            physical_memory()));
   return {};
 }
 
-Result<> Recorder::check(const Config& config) const {
-  ITRACE_TRY(layout, layout_for(config, handled_signals_));
-  if (config.pt.source.enabled != Enabled::kRequired || !rings_.pt_withheld().empty()) return {};
+Result<Layout> Recorder::plan(const Config& config) const {
+  ITRACE_TRY(layout, layout_for(config, dispatcher_->wants_handled_signals(config.triggers)));
+  if (config.pt.source.enabled != Enabled::kRequired || !rings_.pt_withheld().empty())
+    return layout;
   for (const int cpu : layout.parts[GroupKind::kPt].cpus) {
     if (!rings_.cpus().is_online(cpu) || rings_.find(GroupKind::kPt, cpu) != nullptr) continue;
     const auto opened = PerfEvent::open({.attr = abilities_.pt->attr(false), .filter = {}}, cpu);
     if (!opened) return fail_in("[pt] enabled is true, but it cannot record", opened.error());
   }
-  return {};
+  return layout;
 }
 
-Result<> Recorder::configure(const Config& config) {
-  ITRACE_CHECK(check(config));
-  ITRACE_TRY(layout, take_config(config));
+void Recorder::configure(const Config& config, Layout layout) {
+  take_config(config);
   rings_.apply(std::move(layout), Cpus::read());
   tracker_->retry_saving();
   persist();
-  return {};
 }
 
 // The kernel cannot change a live event's filter, so PT is opened anew when handled signals start
@@ -289,12 +322,12 @@ void Recorder::groups_changed() {
   for (const Group* group : rings_.groups()) {
     if (group->kind() == GroupKind::kPt) watched.traces.push_back(&group->main());
     if (is_source(group->kind())) continue;
-    (group->kind() == GroupKind::kSideband ? watched.sideband : watched.notices)
-        .push_back(&group->main());
+    (is_notices(group->kind()) ? watched.notices : watched.sideband).push_back(&group->main());
     if (const PerfEvent* doorbell = group->find(EventRole::kDoorbell))
       watched.sideband.push_back(doorbell);
   }
   poller_.watch(std::move(watched));
+  if (started_) connect_dump_watch();
   history_stale_at_ = 0;
   persist();
 }
@@ -310,6 +343,7 @@ void Recorder::persist() {
   saved.set_paused(rings_.paused());
   saved.set_paused_until(paused_until_);
   saved.set_recording_since(recording_since_);
+  saved.set_dump_watched_since_ns(tracker_->dumps_watched_since());
   const auto written = state_file_->recorder().rewrite(
       [&](const Ledger::Add& add) { add(saved.SerializeAsString()); });
   if (!written && state_problem_.empty())
@@ -327,6 +361,10 @@ std::vector<Keepsake> Recorder::keepsakes() {
       items.push_back({event.id(), event.fd(), event.mapped_data_bytes(), event.aux_offset(),
                        event.aux().size()});
     }
+  }
+  if (dump_watch_) {
+    for (const auto& [id, link] : dump_watch_->links())
+      items.push_back({.key = kFirstLinkKey + id, .fd = link.get()});
   }
   std::map<std::string, std::uint64_t> keys;
   for (const Capture* capture : pipeline_->captures()) {

@@ -7,9 +7,11 @@
 #include <mutex>
 #include <optional>
 
+#include "daemon/bpf/dump_watch.h"
 #include "daemon/capture/losses.h"
 #include "daemon/capture/poller.h"
 #include "daemon/keeper/link.h"
+#include "daemon/privacy/census.h"
 #include "daemon/recorder/control.h"
 #include "daemon/trigger/connector.h"
 #include "daemon/trigger/dispatcher.h"
@@ -33,9 +35,9 @@ class Recorder final : public RecorderControl {
   // Whether this machine has the sources, CPUs and memory that `config` asks for. It opens no ring
   // but its clock's, so a daemon may be running.
   static Result<> check_machine(const Config& config);
-  // Whether configure() would succeed. Changes nothing.
-  Result<> check(const Config& config) const;
-  Result<> configure(const Config& config);
+  // The rings that `config` would have, or why it cannot work. Changes nothing.
+  Result<Layout> plan(const Config& config) const;
+  void configure(const Config& config, Layout layout);
   // Shown in `status` until it is set to be empty.
   void set_config_problem(std::string problem) { config_problem_ = std::move(problem); }
   // Calls `done` when the snapshots in progress are written, or after some seconds.
@@ -47,7 +49,7 @@ class Recorder final : public RecorderControl {
   std::string summary() const;
 
   v1::Status status() override;
-  void take(const v1::TakeSnapshotRequest& request, const std::string& who,
+  void take(const v1::TakeSnapshotRequest& request, const Requester& who,
             std::function<void(Result<v1::Snapshot>)> done) override;
   Result<> pause(const v1::PauseRequest& request) override;
   Result<> resume() override;
@@ -64,7 +66,8 @@ class Recorder final : public RecorderControl {
   Result<> begin(const Config& config);
   state::Recorder inherit(std::vector<std::shared_ptr<Capture>>& captures);
   void build_parts();
-  Result<Layout> take_config(const Config& config);
+  void take_config(const Config& config);
+  void connect_dump_watch();
   Result<Layout> layout_for(const Config& config, bool handled_signals) const;
   Result<> check_sources() const;
   void follow_triggers();
@@ -109,6 +112,9 @@ class Recorder final : public RecorderControl {
   const Options options_;
   PerfClock clock_;
   Abilities abilities_;
+  const Result<DumpWatch> dump_watch_ = DumpWatch::open();
+  std::string dump_problem_;
+  PrivacyCensus census_;
   Config config_;
   std::string config_problem_;
   std::string state_problem_;

@@ -140,6 +140,8 @@ v1::Status Recorder::status() {
   memory.set_live_processes(running);
   memory.set_exited_processes(exited);
   store_.status(*status.mutable_store());
+  census_.count(tracker_->table().processes());
+  census_.describe(status);
 
   v1::Counters& counters = *status.mutable_counters() = counters_;
   counters.set_ring_copies(pipeline_->figures().copies);
@@ -149,7 +151,7 @@ v1::Status Recorder::status() {
   counters.set_lost_records(tracker_->records_lost());
   counters.set_losses(losses_.total());
   for (const std::string& warning :
-       {config_problem_, keeper_.problem(), state_problem_, last_failure_}) {
+       {config_problem_, dump_problem_, keeper_.problem(), state_problem_, last_failure_}) {
     if (!warning.empty()) status.add_warnings(valid_utf8(warning));
   }
   return status;

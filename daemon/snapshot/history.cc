@@ -5,6 +5,7 @@
 
 #include "daemon/capture/losses.h"
 #include "daemon/capture/psb.h"
+#include "daemon/privacy/stack_copy.h"
 
 namespace itrace {
 namespace {
@@ -51,8 +52,8 @@ bool concerns(const v1::Loss& loss, std::string_view source, std::uint32_t cpu) 
 
 class HistoryBuilder {
  public:
-  HistoryBuilder(const SnapshotInput& input, Selector& selector)
-      : input_(input), selector_(selector) {
+  HistoryBuilder(const SnapshotInput& input, Selector& selector, DumpRule& rule)
+      : input_(input), selector_(selector), rule_(rule) {
     const v1::Snapshot& header = input.job.header();
     const std::uint64_t asked = header.trigger().time_ns();
     const std::uint64_t last = header.selection().last_ns();
@@ -289,16 +290,43 @@ class HistoryBuilder {
     if (ring == nullptr) return;
     history_.sampling_rings.push_back(ring);
     v1::Coverage& coverage = cover_records(*ring);
+    const perf_event_attr attr = attr_from(ring->attr());
     for_each_record(input_.rest->bytes(ring->records()), [&](Bytes record) {
       const Origin origin = origin_of(record);
       if (origin.time < cutoff_ ||
           selector_.at(origin.pid, origin.tid, origin.time) != Verdict::kKeep)
         return;
-      keep({origin.time, record}, &coverage);
+      const auto parts = parse_sample(attr, record);
+      if (!parts) return;
       note_activity({origin.pid, origin.tid}, origin.time, origin.time, true);
+      keep(censor(attr, record, *parts), &coverage);
       history_.has_kernel_samples |=
           (header_of(record).misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
     });
+  }
+
+  TimedRecord censor(const perf_event_attr& attr, Bytes record, const SampleParts& parts) {
+    const Origin origin = origin_of(record);
+    const Process* process = input_.processes.at(origin.pid, origin.time);
+    const bool has_user_part = parts.registers_abi != 0 || parts.stack_field == 0;
+    if (const char* why =
+            has_user_part ? rule_.objection(process, origin.tid, origin.time) : nullptr) {
+      const auto [code, added] = code_of_.try_emplace(process);
+      if (process != nullptr) history_.active[process].memory_withheld = why;
+      if (process != nullptr && added) code->second = process->regions();
+      return {
+          origin.time,
+          bytes_of(history_.made.emplace_back(without_memory(attr, record, parts, code->second)))};
+    }
+    const ThreadState state{parts.registers_abi, parts.registers, parts.stack};
+    const bool in_kernel =
+        (header_of(record).misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+    const std::size_t kept = in_kernel && may_be_in_exec(state, origin, input_.processes)
+                                 ? 0
+                                 : below_arguments(state).size();
+    if (kept == parts.stack.size()) return {origin.time, record};
+    return {origin.time, record, static_cast<std::uint32_t>(parts.stack_field),
+            static_cast<std::uint32_t>(kept)};
   }
 
   // The trace needs every switch in its span. They hold nothing but pids and times.
@@ -327,7 +355,7 @@ class HistoryBuilder {
     history_.records.push_back(record);
     if (coverage == nullptr) return;
     coverage->set_records(coverage->records() + 1);
-    coverage->set_bytes(coverage->bytes() + record.bytes.size());
+    coverage->set_bytes(coverage->bytes() + record.size());
   }
 
   v1::Coverage& add_coverage(const Ring& ring, bool wrapped) {
@@ -397,6 +425,8 @@ class HistoryBuilder {
 
   const SnapshotInput& input_;
   Selector& selector_;
+  DumpRule& rule_;
+  std::map<const Process*, std::vector<const Region*>> code_of_;
   std::uint64_t cutoff_ = 0;
   std::uint64_t window_start_ = UINT64_MAX;
   History history_;
@@ -404,8 +434,8 @@ class HistoryBuilder {
 
 }  // namespace
 
-History select_history(const SnapshotInput& input, Selector& selector) {
-  return HistoryBuilder{input, selector}.build();
+History select_history(const SnapshotInput& input, Selector& selector, DumpRule& rule) {
+  return HistoryBuilder{input, selector, rule}.build();
 }
 
 }  // namespace itrace

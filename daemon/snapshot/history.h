@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "daemon/privacy/dump_rule.h"
 #include "daemon/snapshot/input.h"
 #include "daemon/snapshot/selector.h"
 
@@ -14,6 +15,13 @@ namespace itrace {
 struct TimedRecord {
   std::uint64_t time_ns = 0;
   Bytes bytes;
+  // For a sample that is to be written with less of its stack: see SampleParts. Otherwise zero.
+  std::uint32_t stack_field = 0;
+  std::uint32_t stack_kept = 0;
+
+  std::size_t size() const {
+    return stack_field != 0 ? compacted_size(stack_field, stack_kept) : bytes.size();
+  }
 };
 
 struct CpuTrace {
@@ -25,7 +33,8 @@ struct CpuTrace {
 // What a program did in the snapshot.
 struct Activity {
   std::set<std::int32_t> tids;
-  bool needs_code = false;  // It has samples or trace, and not only switches.
+  bool needs_code = false;                // It has samples or trace, and not only switches.
+  const char* memory_withheld = nullptr;  // Why, if any was.
 };
 
 // The views point into the input's copies and into `made`.
@@ -40,7 +49,8 @@ struct History {
   std::deque<std::string> made;
 };
 
-// Trims to --last and --cpus, narrows to the selected threads, and cuts out the excluded ones.
-History select_history(const SnapshotInput& input, Selector& selector);
+// Trims to --last and --cpus, narrows to the selected threads, cuts out the excluded ones, and
+// leaves samples only the memory that `rule` allows.
+History select_history(const SnapshotInput& input, Selector& selector, DumpRule& rule);
 
 }  // namespace itrace

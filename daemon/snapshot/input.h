@@ -16,9 +16,10 @@ struct SnapshotInput {
   std::shared_ptr<const Capture> trace;
   std::shared_ptr<const Capture> rest;
   ProcessSet processes;
-  Matcher exclude;
+  PrivacyConfig privacy;
+  std::uint64_t dumps_watched_since_ns = 0;
   std::vector<v1::Loss> losses;
-  // CodeFile::code belongs to the loop, so this is its value for every file of `processes`.
+  // CodeFile::code belongs to the loop, so this has a value for every file of `processes`.
   std::unordered_map<const CodeFile*, CodeHandle> code;
   CodeHandle vdso;
   CodeHandle kernel;

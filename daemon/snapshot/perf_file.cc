@@ -141,7 +141,7 @@ Frame make_frame(const PerfFile& file) {
   FileHeader header;
   header.attrs = {sizeof header + ids.size(), attrs.size()};
   header.data = {header.attrs.offset + attrs.size(), opening.size()};
-  for (const TimedRecord& record : file.records) header.data.size += record.bytes.size();
+  for (const TimedRecord& record : file.records) header.data.size += record.size();
   const auto features = describe_features(file, header.data.offset + header.data.size);
   for (const CpuTrace& trace : file.traces)
     header.data.size += sizeof(AuxtraceRecord) + round_up(trace_size(trace), 8);
@@ -204,7 +204,18 @@ Result<> PerfFile::write(int fd) const {
   const Frame frame = make_frame(*this);
   Output out{fd};
   out.add(bytes_of(frame.before));
+  std::vector<std::uint8_t> shortened;
   for (const TimedRecord& record : records) {
+    if (record.stack_field != 0) {
+      SampleParts parts;
+      parts.stack_field = record.stack_field;
+      parts.stack =
+          record.bytes.subspan(record.stack_field + sizeof(std::uint64_t), record.stack_kept);
+      shortened.resize(record.size());
+      compact_sample(record.bytes, parts, shortened);
+      out.add(shortened);
+      continue;
+    }
     const bool is_switch = header_of(record.bytes).type == PERF_RECORD_SWITCH_CPU_WIDE;
     out.add(record.bytes.first(record.bytes.size() - (is_switch ? sizeof switch_event_id : 0)));
     if (is_switch) out.add(object_bytes(switch_event_id));

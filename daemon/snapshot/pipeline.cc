@@ -9,7 +9,7 @@
 #include <ctime>
 
 #include "daemon/capture/losses.h"
-#include "daemon/snapshot/selector.h"
+#include "daemon/snapshot/code_errand.h"
 #include "daemon/snapshot/writer.h"
 #include "daemon/store/store.h"
 #include "lib/base/log.h"
@@ -48,8 +48,7 @@ struct Pipeline::Job {
   // While gathering.
   Mentions mentions;
   std::shared_ptr<SnapshotInput> input;
-  std::vector<const CodeFile*> unsaved;
-  int awaited = 0;
+  std::shared_ptr<CodeErrand> errand;
 };
 
 Pipeline::Pipeline(Loop& loop, PerfClock& clock, RingSet& rings, LossLog& losses, Tracker& tracker,
@@ -255,7 +254,6 @@ void Pipeline::copy_for(const std::vector<JobPtr>& jobs, const std::vector<Group
     } else {
       job->rest = *capture;
       job->stage = Stage::kGathering;
-      job->awaited = 1;
       // Later, so that frozen groups are re-armed first.
       loop_.post([this, job] { gather(job); });
     }
@@ -281,58 +279,21 @@ void Pipeline::gather(const JobPtr& job) {
   tracker_.refresh({pids.begin(), pids.end()}, [this, job] { gather_code(job); });
 }
 
-std::function<void(CodeHandle)> Pipeline::expect(const JobPtr& job, CodeHandle& slot) {
-  ++job->awaited;
-  return [this, &loop = loop_, weak = std::weak_ptr{job}, &slot](CodeHandle code) {
-    loop.post([this, weak, &slot, code = std::move(code)] {
-      const JobPtr waiter = weak.lock();
-      if (!waiter || waiter->stage != Stage::kGathering) return;
-      slot = code;
-      --waiter->awaited;
-      advance();
-    });
-  };
-}
-
 void Pipeline::gather_code(const JobPtr& job) {
   job->input = std::make_shared<SnapshotInput>();
   SnapshotInput& input = *job->input;
   input.processes = tracker_.table().extract(job->mentions);
-  input.exclude = tracker_.exclude();
-  std::set<std::int32_t> pids;
-  for (const auto& [tid, mention] : std::exchange(job->mentions, {})) pids.insert(mention.pid);
-
-  Selector selector{job->header(), input.exclude, input.processes, {}};
-  std::set<const CodeFile*> unsaved;
-  std::unordered_set<const Region*> seen;
-  for (const auto& [pid, programs] : input.processes.by_pid) {
-    for (const Process& process : programs) {
-      if (!pids.contains(pid) || !selector.keeps(process)) continue;
-      bool compiles = false;
-      for (const Region* region : process.unseen_regions(seen)) {
-        const CodeFile& file = *region->file;
-        if (file.inode != 0 && !file.code && unsaved.insert(&file).second) code_.hurry(file.inode);
-        compiles |= file.inode == 0 ? file.path != "[vdso]" && file.path != "[uprobes]"
-                                    : file.path.starts_with("/memfd:");
-      }
-      if (compiles && process.uid && &process == &programs.back()) {
-        code_.save_jit_map(pid, process.namespace_pid != 0 ? process.namespace_pid : pid,
-                           *process.uid, process.gid, expect(job, input.jit_maps[pid]));
-      }
-    }
-  }
-  job->unsaved.assign(unsaved.begin(), unsaved.end());
-  code_.save_vdso(expect(job, input.vdso));
-  code_.save_kernel_symbols(expect(job, input.kernel));
+  input.privacy = tracker_.privacy();
+  input.dumps_watched_since_ns = tracker_.dumps_watched_since();
+  job->errand = std::make_shared<CodeErrand>(loop_, tracker_, code_, input, [this] { advance(); });
+  job->errand->start(job->header(), std::exchange(job->mentions, {}));
   job->timer.start(kCodeDeadline, [this, weak = std::weak_ptr{job}] { write(weak.lock()); });
-  --job->awaited;
   advance();
 }
 
 void Pipeline::advance() {
   for (const JobPtr& job : in_stage({Stage::kGathering})) {
-    std::erase_if(job->unsaved, [](const CodeFile* file) { return file->code != nullptr; });
-    if (job->awaited == 0 && job->unsaved.empty()) write(job);
+    if (job->errand && job->errand->advance()) write(job);
   }
 }
 
@@ -352,14 +313,7 @@ void Pipeline::write(const JobPtr& job) {
   input.trace = job->trace;
   input.rest = job->rest;
   input.losses = losses_.all();
-  std::unordered_set<const Region*> seen;
-  for (const auto& [pid, programs] : input.processes.by_pid) {
-    for (const Process& process : programs) {
-      for (const Region* region : process.unseen_regions(seen)) {
-        input.code.try_emplace(region->file.get(), region->file->code);
-      }
-    }
-  }
+  std::exchange(job->errand, nullptr)->conclude();
   // The command line is read in the background, and may have come in only now.
   v1::Trigger& trigger = *input.job.mutable_header()->mutable_trigger();
   const Process* culprit = tracker_.table().processes().at(trigger.pid(), trigger.time_ns());
@@ -421,7 +375,6 @@ void Pipeline::restore(const state::Recorder& saved,
     }
     if (!job->rest) continue;
     job->stage = Stage::kGathering;
-    job->awaited = 1;
     loop_.post([this, job] { gather(job); });
   }
 }

@@ -83,7 +83,6 @@ class Pipeline {
   void stop_running_on(Job& job);
   void gather(const JobPtr& job);
   void gather_code(const JobPtr& job);
-  std::function<void(CodeHandle)> expect(const JobPtr& job, CodeHandle& slot);
   void write(const JobPtr& job);
   void finish(const JobPtr& job, Result<v1::Snapshot> outcome);
 

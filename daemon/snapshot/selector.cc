@@ -12,6 +12,7 @@ Selector::Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet
     : processes_(processes),
       exclude_(std::move(exclude)),
       trigger_pid_(header.trigger().pid()),
+      culprit_(processes.at(trigger_pid_, header.trigger().time_ns())),
       trigger_cgroup_(header.trigger().cgroup()) {
   const v1::Selection& selection = header.selection();
   // It was checked when the request came in.
@@ -24,8 +25,14 @@ Selector::Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet
   }
 }
 
-bool Selector::in_scope(const Subject& subject) const {
-  if (scope_ == Scope::kMachine || subject.pid == trigger_pid_) return true;
+bool Selector::is_culprit(const Process* process, std::int32_t pid) const {
+  if (pid != trigger_pid_) return false;
+  return process != nullptr && culprit_ != nullptr ? process->born_ns == culprit_->born_ns
+                                                   : process == culprit_;
+}
+
+bool Selector::in_scope(const Process* process, const Subject& subject) const {
+  if (scope_ == Scope::kMachine || is_culprit(process, subject.pid)) return true;
   if (scope_ == Scope::kProcess || trigger_cgroup_.empty()) return false;
   const std::string cgroup = valid_utf8(subject.cgroup);
   return cgroup == trigger_cgroup_ || cgroup.starts_with(trigger_cgroup_ + "/");
@@ -33,8 +40,8 @@ bool Selector::in_scope(const Subject& subject) const {
 
 Selector::Verdict Selector::judge(const Process* process, std::int32_t pid, std::int32_t tid) {
   if (keeps_everything()) return Verdict::kKeep;
-  const auto wanted = [this](const Subject& subject) {
-    return in_scope(subject) && match_.matches(subject);
+  const auto wanted = [&](const Subject& subject) {
+    return in_scope(process, subject) && match_.matches(subject);
   };
   if (process == nullptr) {
     // A process that we know nothing about might be one that must stay private. Pid 0 is idle.

@@ -29,16 +29,20 @@ class Selector {
   Verdict during(std::int32_t pid, std::int32_t tid, std::uint64_t start_ns, std::uint64_t end_ns);
   // Whether any of its threads is kept.
   bool keeps(const Process& process);
+  // Whether it is a program of the process that fired the trigger, and not of another with that
+  // pid.
+  bool is_culprit(const Process* process, std::int32_t pid) const;
 
  private:
   Verdict judge(const Process* process, std::int32_t pid, std::int32_t tid);
-  bool in_scope(const Subject& subject) const;
+  bool in_scope(const Process* process, const Subject& subject) const;
 
   const ProcessSet& processes_;
   Matcher match_;
   Matcher exclude_;
   Scope scope_ = Scope::kMachine;
   std::int32_t trigger_pid_ = 0;
+  const Process* culprit_;
   std::string trigger_cgroup_;
   std::vector<std::pair<std::uint64_t, std::uint64_t>> blind_spans_;  // Sideband was lost then.
   std::map<std::pair<const Process*, std::int32_t>, Verdict> verdicts_;

@@ -6,12 +6,19 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 
 #include "daemon/capture/machine.h"
+#include "daemon/privacy/stack_copy.h"
 #include "lib/base/text.h"
 
 namespace itrace {
 namespace {
+
+// The registers of kUserRegisters, in the order of their bits.
+constexpr std::array kRegisterNames{"ax",  "bx",  "cx",    "dx",  "si",  "di", "bp",
+                                    "sp",  "ip",  "flags", "cs",  "ss",  "r8", "r9",
+                                    "r10", "r11", "r12",   "r13", "r14", "r15"};
 
 constexpr std::uint64_t page_floor(std::uint64_t value) { return value / kPageSize * kPageSize; }
 
@@ -121,18 +128,16 @@ void kernel_mapping(std::uint64_t start, std::uint64_t length, std::uint64_t off
 
 }  // namespace
 
-void describe_process(const Process& process, const Activity* activity, const CodePlan* code,
-                      std::string& out) {
+void describe_process(const Process& process, const std::set<std::int32_t>& tids, bool needs_code,
+                      const CodePlan* code, std::string& out) {
   Describer describer{process, out};
   if (const auto main = process.threads.find(process.pid); main != process.threads.end()) {
     describer.thread(process.pid, main->second);
   }
-  const bool needs_code = activity != nullptr && activity->needs_code;
   if (code != nullptr && (needs_code || process.end_ns == 0)) {
     for (const Region* region : process.regions()) describer.region(*region, *code, needs_code);
   }
-  if (activity == nullptr) return;
-  for (const std::int32_t tid : activity->tids) {
+  for (const std::int32_t tid : tids) {
     const auto thread = process.threads.find(tid);
     if (tid != process.pid && thread != process.threads.end())
       describer.thread(tid, thread->second);
@@ -165,9 +170,18 @@ perf_event_attr trigger_attr() {
   return attr;
 }
 
-void describe_trigger(const state::Job& job, std::string& out) {
-  const v1::Trigger& trigger = job.header().trigger();
-  const std::uint64_t room = round_up(job.stack().size(), 8);
+void describe_trigger(const state::Job& job, v1::Trigger& trigger, std::string& out) {
+  const ThreadState state{job.registers_abi(), bytes_of(job.registers()), bytes_of(job.stack())};
+  const bool withheld = !trigger.memory_withheld().empty();
+  auto& registers = *trigger.mutable_registers();
+  registers.clear();
+  for (std::size_t i = 0; i < kRegisterNames.size(); ++i) {
+    if (withheld && i != PERF_REG_X86_IP && i != PERF_REG_X86_SP) continue;
+    registers[kRegisterNames[i]] = load<std::uint64_t>(state.registers, 8 * i);
+  }
+
+  const Bytes stack = below_arguments(state);
+  const std::uint64_t room = round_up(stack.size(), 8);
   std::string rest;
   const auto add_word = [&](std::uint64_t word) { rest += text_of(object_bytes(word)); };
   add_word(1);  // The period.
@@ -175,19 +189,21 @@ void describe_trigger(const state::Job& job, std::string& out) {
   add_word(job.registers_abi());
   rest += job.registers();
   add_word(room);
-  rest.append(job.stack()).append(room - job.stack().size(), '\0');
-  if (room != 0) add_word(job.stack().size());
-  const SampleHead head{
-      {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
-       static_cast<std::uint16_t>(sizeof(SampleHead) + rest.size())},
-      kTriggerId,
-      load<std::uint64_t>(bytes_of(job.registers()), PERF_REG_X86_IP * sizeof(std::uint64_t)),
-      trigger.pid(),
-      trigger.tid(),
-      trigger.time_ns(),
-      static_cast<std::uint32_t>(trigger.cpu()),
-      0};
-  out.append(text_of(object_bytes(head))).append(rest);
+  rest.append(text_of(stack)).append(room - stack.size(), '\0');
+  if (room != 0) add_word(stack.size());
+  const SampleHead head{{PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
+                         static_cast<std::uint16_t>(sizeof(SampleHead) + rest.size())},
+                        kTriggerId,
+                        state.ip(),
+                        trigger.pid(),
+                        trigger.tid(),
+                        trigger.time_ns(),
+                        static_cast<std::uint32_t>(trigger.cpu()),
+                        0};
+  const std::string sample = std::string{text_of(object_bytes(head))} + rest;
+  const perf_event_attr attr = trigger_attr();
+  const auto parts = parse_sample(attr, bytes_of(sample)).value_or(SampleParts{});
+  out += withheld ? without_memory(attr, bytes_of(sample), parts, {}) : sample;
 }
 
 }  // namespace itrace

@@ -12,16 +12,18 @@ namespace itrace {
 inline constexpr std::uint64_t kSidebandId = std::uint64_t{1} << 48;
 inline constexpr std::uint64_t kTriggerId = kSidebandId + 1;
 
-// FORK, COMM, MMAP2 and EXIT records for one program. `activity` is null for a process that only
-// waited throughout. Without `code`, the mappings are left out.
-void describe_process(const Process& process, const Activity* activity, const CodePlan* code,
-                      std::string& out);
+// FORK, COMM, MMAP2 and EXIT records for one program and these threads of it. Without `code`, the
+// mappings are left out.
+void describe_process(const Process& process, const std::set<std::int32_t>& tids, bool needs_code,
+                      const CodePlan* code, std::string& out);
 
 // MMAP records for the kernel and its modules.
 void describe_kernel(std::uint64_t text_address, std::string& out);
 
 // The attr of the event named "trigger", and its one sample.
 perf_event_attr trigger_attr();
-void describe_trigger(const state::Job& job, std::string& out);
+// It also puts the registers into `trigger`. With `memory_withheld` set there, both get addresses
+// alone.
+void describe_trigger(const state::Job& job, v1::Trigger& trigger, std::string& out);
 
 }  // namespace itrace

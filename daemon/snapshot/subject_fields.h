@@ -16,6 +16,7 @@ void set_subject(const Subject& subject, Message& message) {
   if (subject.uid) message.set_uid(*subject.uid);
   message.set_cgroup(valid_utf8(subject.cgroup));
   message.set_unit(valid_utf8(names.unit));
+  if (!names.inner_units.empty()) message.set_user_unit(valid_utf8(names.inner_units.front()));
   message.set_container_id(valid_utf8(names.container_id));
   message.set_pod_uid(names.pod_uid);
 }

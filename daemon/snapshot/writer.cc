@@ -69,12 +69,45 @@ std::vector<PerfFile::BuildId> list_build_ids(const CodePlan& plan) {
   return list;
 }
 
-void list_process(const Process& process, v1::Process& entry) {
+void list_process(const Process& process, const Activity* activity, v1::Process& entry) {
+  if (activity != nullptr && activity->memory_withheld != nullptr) {
+    entry.set_memory_withheld(activity->memory_withheld);
+  }
   set_subject(process.subject(process.pid), entry);
   entry.set_pid(process.pid);
   entry.set_parent_pid(process.parent_pid);
   entry.set_start_ns(process.start_ns);
   entry.set_end_ns(process.end_ns);
+}
+
+// The chosen threads that were there at that time or later, however long they had slept.
+std::set<std::int32_t> threads_at(const Process& process, Selector& selector,
+                                  std::uint64_t time_ns) {
+  std::set<std::int32_t> tids;
+  if (process.end_ns != 0 && process.end_ns < time_ns) return tids;
+  for (const auto& [tid, thread] : process.threads) {
+    if ((thread.end_ns == 0 || thread.end_ns >= time_ns) &&
+        selector.at(process.pid, tid, process.start_ns) == Selector::Verdict::kKeep) {
+      tids.insert(tid);
+    }
+  }
+  return tids;
+}
+
+// Memory for root alone is saved only in a snapshot that is about it, since the whole snapshot then
+// becomes root's. On many machines some daemon that has changed its user is always running.
+void apply_to_trigger(const SnapshotInput& input, DumpRule& rule, v1::Trigger& trigger) {
+  // The watch's look at the thread comes just before the trigger's copy of it, or just after.
+  constexpr std::uint64_t kSameMomentNs = 1'000'000;
+  const Process* process = input.processes.at(trigger.pid(), trigger.time_ns());
+  const std::uint64_t time_ns = trigger.time_ns() + kSameMomentNs;
+  if (rule.judge(process, trigger.tid(), time_ns) == Dumpable::kRoot ||
+      (input.job.for_root() && !input.job.header().selection().match().empty())) {
+    rule.allow_root_only();
+  }
+  if (input.job.registers_abi() == 0) return;
+  if (const char* why = rule.objection(process, trigger.tid(), time_ns))
+    trigger.set_memory_withheld(why);
 }
 
 // Those that did something, and those that are running but did nothing: a stalled process may well
@@ -95,7 +128,7 @@ std::string describe_processes(const SnapshotInput& input, const History& histor
   // most get theirs first. The records are put in time order later.
   const auto rank = [&](const Process* process) {
     const auto active = history.active.find(process);
-    return std::pair{process->pid != manifest.trigger().pid(),
+    return std::pair{!selector.is_culprit(process, process->pid),
                      active == history.active.end() || !active->second.needs_code};
   };
   std::stable_sort(chosen.begin(), chosen.end(),
@@ -108,9 +141,11 @@ std::string describe_processes(const SnapshotInput& input, const History& histor
     const bool needs_code = !rank(process).second;
     const bool has_room = records.size() < (needs_code ? kMaxMappingBytes : kMaxMappingBytes / 8);
     if (needs_code && !has_room) ++unmapped;
-    describe_process(*process, activity, has_room ? &plan : nullptr, records);
+    std::set<std::int32_t> tids = activity != nullptr ? activity->tids : std::set<std::int32_t>{};
+    if (has_room) tids.merge(threads_at(*process, selector, manifest.trigger().time_ns()));
+    describe_process(*process, tids, needs_code, has_room ? &plan : nullptr, records);
     if (activity != nullptr || !manifest.selection().match().empty())
-      list_process(*process, *manifest.add_processes());
+      list_process(*process, activity, *manifest.add_processes());
   }
   if (unmapped != 0) {
     const std::uint64_t now = manifest.clock().perf_ns();
@@ -138,15 +173,18 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
   v1::Snapshot manifest = input.job.header();
   describe_host(*manifest.mutable_host());
   *manifest.mutable_clock() = input.rest->index().clock();
-  Selector selector{manifest, input.exclude, input.processes, input.losses};
-  History history = select_history(input, selector);
+  Selector selector{manifest, input.privacy.exclude, input.processes, input.losses};
+  DumpRule rule{input.privacy.dump_anyway, input.dumps_watched_since_ns, input.losses};
+  apply_to_trigger(input, rule, *manifest.mutable_trigger());
+  History history = select_history(input, selector, rule);
+  manifest.set_root_only(rule.root_only());
   const CodePlan plan = plan_code(input, history);
 
   std::string made;
   if (!plan.kernel_build_id.empty()) describe_kernel(input.kernel->text_address, made);
   made += describe_processes(input, history, plan, selector, manifest);
   const auto& match = manifest.selection().match();
-  if (!match.empty() && manifest.processes().empty()) {
+  if (!match.empty() && manifest.processes().empty() && !input.job.for_outsider()) {
     return fail(ESRCH,
                 "no running or recorded process matches " +
                     printable(join({match.begin(), match.end()}, " ")),
@@ -158,7 +196,8 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
                   {trace.first_thread.pid, trace.first_thread.tid, 0, trace.ring->cpu(), 0,
                    trace.ring->event_id()});
   }
-  if (input.job.registers_abi() != 0) describe_trigger(input.job, made);
+  if (input.job.registers_abi() != 0)
+    describe_trigger(input.job, *manifest.mutable_trigger(), made);
 
   PerfFile file;
   add_events(input, history, file);
@@ -180,10 +219,11 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
   manifest.mutable_missing_code()->Add(plan.missing.begin(), plan.missing.end());
   manifest.set_perf_data_bytes(file.size());
 
-  constexpr std::uint64_t kJsonGrowth = 6;
-  std::uint64_t bytes = manifest.perf_data_bytes() + kJsonGrowth * manifest.ByteSizeLong();
+  // The manifest as JSON and in the index, and two folders for each file of code.
+  constexpr std::uint64_t kManifestGrowth = 7;
+  std::uint64_t bytes = manifest.perf_data_bytes() + kManifestGrowth * manifest.ByteSizeLong();
   for (const CodeFileToStore& entry : plan.files)
-    bytes += kPageSize + (entry.new_build_id.empty() ? 0 : entry.code->size);
+    bytes += 2 * kPageSize + (entry.new_build_id.empty() ? 0 : entry.code->size);
   ITRACE_TRY(pending, store.begin(manifest.id(), manifest.service(), bytes));
   // Its write and its sync take about as long as the links and the manifest.
   ITRACE_CHECK(pending->create_behind("perf.data", [&file](int fd) -> Result<> {

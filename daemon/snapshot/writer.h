@@ -7,7 +7,8 @@ namespace itrace {
 
 class Store;
 
-// Waits for the disk, so it never runs on the loop. ESRCH if a MATCH names no process.
+// Waits for the disk, so it never runs on the loop. ESRCH if a MATCH names no process, unless the
+// job is an outsider's.
 Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
                                     const CodeCache& code);
 

@@ -144,11 +144,30 @@ bool is_snapshot_id(const std::string& id) {
          });
 }
 
+std::vector<std::uint64_t> Catalog::Survey::code() const {
+  std::vector<std::uint64_t> inodes;
+  for (const auto& [inode, counts] : links) inodes.push_back(inode);
+  return inodes;
+}
+
+std::vector<std::uint64_t> Catalog::Survey::last_links() const {
+  std::vector<std::uint64_t> inodes;
+  for (const auto& [inode, counts] : links) {
+    if (counts.first == counts.second) inodes.push_back(inode);
+  }
+  return inodes;
+}
+
+void Catalog::Survey::add_links(const Survey& other) {
+  for (const auto& [inode, counts] : other.links) {
+    links[inode] = {links[inode].first + counts.first, counts.second};
+  }
+}
+
 Result<Catalog::Survey> Catalog::survey(int folder) const {
   ITRACE_TRY(entries, walk_folder(folder));
   Survey survey;
   survey.footprint.own_bytes = 4 * kKiB;  // The folder itself.
-  std::map<std::uint64_t, nlink_t> links;
   for (const FolderEntry& entry : entries) {
     const struct stat& status = entry.status;
     const bool file = S_ISREG(status.st_mode);
@@ -157,12 +176,9 @@ Result<Catalog::Survey> Catalog::survey(int folder) const {
       survey.footprint.own_bytes += disk_bytes(status);
       continue;
     }
-    const nlink_t seen = ++links[status.st_ino];
-    if (seen == 1) {
-      survey.footprint.shared_bytes += disk_bytes(status);
-      survey.code.push_back(status.st_ino);
-    }
-    if (seen + 1 == status.st_nlink) survey.last_links.push_back(status.st_ino);
+    auto& [own, all] = survey.links[status.st_ino];
+    all = status.st_nlink - 1;
+    if (++own == 1) survey.footprint.shared_bytes += disk_bytes(status);
   }
   return survey;
 }

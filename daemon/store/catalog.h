@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -44,8 +45,14 @@ class Catalog {
  public:
   struct Survey {
     Footprint footprint;
-    std::vector<std::uint64_t> code;        // The inodes that it shares with the shelf.
-    std::vector<std::uint64_t> last_links;  // Those that no other snapshot links.
+    // For each inode that it shares with the shelf: its own links, and those of all snapshots.
+    std::map<std::uint64_t, std::pair<std::uint64_t, std::uint64_t>> links;
+
+    std::vector<std::uint64_t> code() const;
+    // Those that no other snapshot links.
+    std::vector<std::uint64_t> last_links() const;
+    // Adds another snapshot's links, as if the two were one.
+    void add_links(const Survey& other);
   };
 
   // Both must outlive the catalog.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 
 #include "daemon/store/layout.h"
@@ -10,6 +11,18 @@
 #include "lib/snapshot/folder.h"
 
 namespace itrace {
+
+CodeShelf::Amount CodeShelf::Usage::up_to(Rank reach) const {
+  Amount sum = idle;
+  if (reach >= Rank::kExited) sum = {sum.bytes + exited.bytes, sum.files + exited.files};
+  if (reach >= Rank::kRunning) sum = {sum.bytes + running.bytes, sum.files + running.files};
+  return sum;
+}
+
+CodeShelf::Rank CodeShelf::Copy::rank() const {
+  if (hold.expired()) return Rank::kIdle;
+  return exited ? Rank::kExited : Rank::kRunning;
+}
 
 void CodeShelf::insert(const std::string& digest, const struct stat& status) {
   auto& [key, copy] = *copies_.try_emplace(digest).first;
@@ -20,14 +33,28 @@ void CodeShelf::insert(const std::string& digest, const struct stat& status) {
   copy.inode = status.st_ino;
   copy.linked = status.st_nlink > 1;
   by_inode_[copy.inode] = &key;
+  if (auto waiting = waiting_holds_.extract(digest)) copy.hold = waiting.mapped();
 }
 
 void CodeShelf::erase(const std::string& digest) {
   const auto found = copies_.find(digest);
   if (found == copies_.end()) return;
+  if (waiting_holds_.size() >= kMaxCopies) waiting_holds_.erase(waiting_holds_.begin());
+  if (!found->second.hold.expired()) waiting_holds_[digest] = found->second.hold;
   total_ -= found->second.bytes;
   by_inode_.erase(found->second.inode);
   copies_.erase(found);
+}
+
+void CodeShelf::look_at(const std::string& digest) {
+  const std::scoped_lock disk{disk_mutex_};
+  struct stat status {};
+  const bool found =
+      ::fstatat(layout_.code.get(), digest.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+  const std::scoped_lock lock{mutex_};
+  if (found && S_ISREG(status.st_mode)) return insert(digest, status);
+  vanished_ += copies_.count(digest);
+  erase(digest);
 }
 
 Result<> CodeShelf::refresh() {
@@ -35,27 +62,19 @@ Result<> CodeShelf::refresh() {
   {
     const std::scoped_lock lock{mutex_};
     for (const auto& [digest, copy] : copies_) names.push_back(digest);
+    std::erase_if(waiting_holds_, [](const auto& each) { return each.second.expired(); });
   }
   std::sort(names.begin(), names.end());
   names.erase(std::unique(names.begin(), names.end()), names.end());
   for (const std::string& name : names) {
-    if (!from_hex(name)) continue;
-    const std::scoped_lock disk{disk_mutex_};
-    struct stat status {};
-    const bool found =
-        ::fstatat(layout_.code.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
-    const std::scoped_lock lock{mutex_};
-    if (found && S_ISREG(status.st_mode)) {
-      insert(name, status);
-    } else {
-      erase(name);
-    }
+    if (from_hex(name)) look_at(name);
   }
   return {};
 }
 
 CodeShelf::Hold CodeShelf::hold_locked(Copy& copy, std::uint32_t owner) {
-  copy.used = Clock::now();
+  copy.used = copy.wanted = Clock::now();
+  copy.exited = false;
   Hold hold = copy.hold.lock();
   if (!hold) {
     hold = std::make_shared<char>();
@@ -69,6 +88,24 @@ CodeShelf::Hold CodeShelf::hold(const std::string& digest, std::uint32_t owner) 
   const std::scoped_lock lock{mutex_};
   const auto found = copies_.find(digest);
   return found == copies_.end() ? nullptr : hold_locked(found->second, owner);
+}
+
+CodeShelf::Hold CodeShelf::need(const std::string& digest, std::uint32_t owner) {
+  look_at(digest);
+  const std::scoped_lock lock{mutex_};
+  const auto found = copies_.find(digest);
+  if (found == copies_.end()) return nullptr;
+  Hold need = found->second.need.lock();
+  if (!need) found->second.need = need = std::make_shared<Hold>(hold_locked(found->second, owner));
+  return need;
+}
+
+void CodeShelf::set_running(const std::set<std::string>& digests) {
+  const std::scoped_lock lock{mutex_};
+  // One that has only just been saved may not have reached the caller's table yet.
+  const auto settled = Clock::now() - std::chrono::milliseconds{50};
+  for (auto& [digest, copy] : copies_)
+    copy.exited = copy.wanted < settled && !digests.contains(digest);
 }
 
 std::optional<std::uint64_t> CodeShelf::size_of(const std::string& digest) const {
@@ -94,19 +131,33 @@ std::uint64_t CodeShelf::total_bytes() const {
   return total_;
 }
 
-CodeShelf::Usage CodeShelf::usage(std::uint32_t owner) const {
+CodeShelf::Usage CodeShelf::usage(std::optional<std::uint32_t> owner) const {
   const std::scoped_lock lock{mutex_};
-  Usage usage{.total = total_};
+  Usage usage;
+  const std::array ranks{&usage.idle, &usage.exited, &usage.running};
   for (const auto& [digest, copy] : copies_) {
-    if (copy.owner == owner && (copy.linked || !copy.hold.expired())) ++usage.files_of_owner;
-    if (!copy.hold.expired()) {
-      usage.held += copy.bytes;
-      usage.held_by_owner += copy.owner == owner ? copy.bytes : 0;
-    } else if (collecting_) {
-      (copy.linked ? usage.only_linked : usage.idle) += copy.bytes;
-    }
+    if (owner && copy.owner != *owner) continue;
+    ++usage.files;
+    if (!copy.hold.expired()) usage.held += copy.bytes;
+    if (!copy.need.expired()) usage.needed += copy.bytes;
+    if (!collecting_ || !copy.is_cached(Rank::kRunning)) continue;
+    Amount& amount = *ranks.at(static_cast<std::size_t>(copy.rank()));
+    amount = {amount.bytes + copy.bytes, amount.files + 1};
   }
   return usage;
+}
+
+std::uint64_t CodeShelf::freed_without_links(const std::vector<std::uint64_t>& inodes,
+                                             Rank reach) const {
+  const std::scoped_lock lock{mutex_};
+  std::uint64_t bytes = 0;
+  for (const std::uint64_t inode : inodes) {
+    const auto found = by_inode_.find(inode);
+    if (!collecting_ || found == by_inode_.end()) continue;
+    const Copy& copy = copies_.at(*found->second);
+    if (copy.need.expired() && copy.rank() <= reach) bytes += copy.bytes;
+  }
+  return bytes;
 }
 
 std::string CodeShelf::incoming_dir() const { return layout_.path + "/incomplete"; }
@@ -123,6 +174,7 @@ Result<CodeShelf::Hold> CodeShelf::add(const std::string& incoming_name, const s
     struct stat status {};
     if (::fstat(file.get(), &status) != 0) return fail_errno(errno, "examining the copy");
 
+    look_at(digest);
     const std::scoped_lock disk{disk_mutex_};
     if (size_of(digest) == static_cast<std::uint64_t>(status.st_size)) return hold(digest, owner);
     if (const std::scoped_lock lock{mutex_}; copies_.size() >= kMaxCopies) {
@@ -135,7 +187,6 @@ Result<CodeShelf::Hold> CodeShelf::add(const std::string& incoming_name, const s
     insert(digest, status);
     return hold_locked(copies_[digest], owner);
   };
-  collect(0);
   auto result = shelve();
   ::unlinkat(incoming, incoming_name.c_str(), 0);
   return result;
@@ -157,7 +208,7 @@ void CodeShelf::note_unlinked(const std::vector<std::uint64_t>& inodes) {
     const std::string digest = *found->second;
     copies_[digest].linked = false;
     lock.unlock();
-    remove_if_idle(digest);
+    remove_if_cached(digest, Rank::kIdle);
   }
 }
 
@@ -166,16 +217,16 @@ void CodeShelf::start_collecting() {
   collecting_ = true;
 }
 
-std::uint64_t CodeShelf::remove_if_idle(const std::string& digest) {
+std::optional<std::uint64_t> CodeShelf::remove_if_cached(const std::string& digest, Rank reach) {
   const std::scoped_lock disk{disk_mutex_};
   struct stat status {};
   const bool linked =
       ::fstatat(layout_.code.get(), digest.c_str(), &status, 0) == 0 && status.st_nlink > 1;
   std::unique_lock lock{mutex_};
   const auto found = copies_.find(digest);
-  if (found == copies_.end()) return 0;
+  if (found == copies_.end()) return std::nullopt;
   found->second.linked = linked;
-  if (!collecting_ || linked || !found->second.hold.expired()) return 0;
+  if (!collecting_ || !found->second.is_cached(reach)) return std::nullopt;
   const std::uint64_t bytes = found->second.bytes;
   erase(digest);
   lock.unlock();
@@ -183,28 +234,28 @@ std::uint64_t CodeShelf::remove_if_idle(const std::string& digest) {
   return bytes;
 }
 
-void CodeShelf::collect(std::uint64_t bytes) {
+void CodeShelf::collect(Amount amount, Rank reach, std::optional<std::uint32_t> owner) {
   const auto now = Clock::now();
-  std::vector<std::pair<Clock::time_point, std::string>> idle;
-  std::size_t excess = 0;
+  const bool pressed = amount.bytes != 0 || amount.files != 0;
+  // Those that are overdue come first, since they go in any case.
+  std::vector<std::tuple<bool, Rank, Clock::time_point, std::string>> cached;
   {
     const std::scoped_lock lock{mutex_};
     if (!collecting_) return;
-    if (copies_.size() >= kMaxCopies) excess = kMaxCopies / 8;
     for (auto& [digest, copy] : copies_) {
-      if (!copy.hold.expired()) {
-        copy.used = now;
-      } else if (!copy.linked && (bytes > 0 || excess > 0 || now - copy.used >= kIdleLifetime)) {
-        idle.emplace_back(copy.used, digest);
+      if (!copy.hold.expired()) copy.used = now;
+      const bool fresh = now - copy.used < kIdleLifetime;
+      if (copy.is_cached(reach) && (pressed || !fresh) && (!owner || copy.owner == *owner)) {
+        cached.emplace_back(fresh, copy.rank(), copy.wanted, digest);
       }
     }
   }
-  std::sort(idle.begin(), idle.end());
-  std::uint64_t freed = 0;
-  std::size_t count = 0;
-  for (const auto& [used, digest] : idle) {
-    if (freed >= bytes && count++ >= excess && now - used < kIdleLifetime) break;
-    freed += remove_if_idle(digest);
+  std::sort(cached.begin(), cached.end());
+  Amount freed;
+  for (const auto& [fresh, rank, wanted, digest] : cached) {
+    if (fresh && freed.bytes >= amount.bytes && freed.files >= amount.files) break;
+    if (const auto bytes = remove_if_cached(digest, rank))
+      freed = {freed.bytes + *bytes, freed.files + 1};
   }
 }
 

@@ -3,12 +3,14 @@
 
 #include <sys/stat.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,7 +20,8 @@ namespace itrace {
 
 struct StoreLayout;
 
-// A copy is held while a process may need it, linked while a snapshot has it, and otherwise idle.
+// A copy is held while a process may need it, needed while a snapshot is being made with it, and
+// linked while a snapshot has it. One that is neither needed nor linked is only cached.
 // Every method is safe on any thread, and only those that say so wait for the disk.
 class CodeShelf {
  public:
@@ -26,16 +29,26 @@ class CodeShelf {
   static constexpr std::size_t kMaxCopiesPerUser = kMaxCopies / 8;  // For each owner but root.
   static constexpr std::chrono::minutes kIdleLifetime{10};
 
-  // Keeps a copy from being collected. It may outlive the shelf.
+  // Holds a copy, or needs it. It may outlive the shelf.
   using Hold = std::shared_ptr<void>;
 
+  // Copies that are only cached give way in this order: not held, held for processes that have
+  // exited, and the rest.
+  enum class Rank { kIdle, kExited, kRunning };
+
+  struct Amount {
+    std::uint64_t bytes = 0;
+    std::size_t files = 0;
+  };
+
   struct Usage {
-    std::uint64_t total = 0;
+    std::size_t files = 0;
     std::uint64_t held = 0;
-    std::uint64_t held_by_owner = 0;
-    std::size_t files_of_owner = 0;  // Held or linked.
-    std::uint64_t only_linked = 0;
-    std::uint64_t idle = 0;  // Zero until collecting starts.
+    std::uint64_t needed = 0;
+    // What is only cached, by rank. Zero until collecting starts.
+    Amount idle, exited, running;
+
+    Amount up_to(Rank reach) const;
   };
 
   // `layout` must outlive the shelf.
@@ -46,11 +59,19 @@ class CodeShelf {
 
   // Null if there is no such copy. It counts against the `owner` of its first holder.
   Hold hold(const std::string& digest, std::uint32_t owner);
+  // Disk. The same, and it keeps the copy from being deleted.
+  Hold need(const std::string& digest, std::uint32_t owner);
+  // The other copies that are held are for processes that have exited, until they are held anew.
+  void set_running(const std::set<std::string>& digests);
+  // How many copies somebody else has deleted.
+  std::uint64_t vanished() const { return vanished_; }
   std::optional<std::uint64_t> size_of(const std::string& digest) const;
   bool has_copy_of_size(std::uint64_t size) const;
   bool has_inode(std::uint64_t inode) const;
   std::uint64_t total_bytes() const;
-  Usage usage(std::uint32_t owner = 0) const;
+  Usage usage(std::optional<std::uint32_t> owner = std::nullopt) const;
+  // What could be collected up to `reach` if no snapshot linked these inodes.
+  std::uint64_t freed_without_links(const std::vector<std::uint64_t>& inodes, Rank reach) const;
 
   // The folder in which new copies are written.
   std::string incoming_dir() const;
@@ -65,9 +86,10 @@ class CodeShelf {
 
   // Nothing is deleted before this call.
   void start_collecting();
-  // Disk. Deletes idle copies, least recently used first, until `bytes` are freed; and then all
-  // that have been idle for kIdleLifetime.
-  void collect(std::uint64_t bytes);
+  // Disk. Deletes cached copies up to `reach`, by rank and then the least recently wanted first,
+  // until `amount` is freed; and then all that have been idle for kIdleLifetime.
+  void collect(Amount amount, Rank reach = Rank::kIdle,
+               std::optional<std::uint32_t> owner = std::nullopt);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -77,16 +99,24 @@ class CodeShelf {
     std::uint64_t inode = 0;
     std::uint32_t owner = 0;
     bool linked = false;
+    bool exited = false;
     std::weak_ptr<void> hold;
-    Clock::time_point used = Clock::now();
+    std::weak_ptr<void> need;
+    Clock::time_point wanted = Clock::now();
+    Clock::time_point used = Clock::now();  // When it was last seen to be held.
+
+    Rank rank() const;
+    bool is_cached(Rank reach) const { return !linked && need.expired() && rank() <= reach; }
   };
 
   // These need mutex_.
   void insert(const std::string& digest, const struct stat& status);
   void erase(const std::string& digest);
   Hold hold_locked(Copy& copy, std::uint32_t owner);
-  // Returns the bytes freed, which are none unless the copy is idle.
-  std::uint64_t remove_if_idle(const std::string& digest);
+  // Returns the bytes freed, or null if the copy is not merely cached.
+  std::optional<std::uint64_t> remove_if_cached(const std::string& digest, Rank reach);
+  // Disk. Brings one entry in line with the folder.
+  void look_at(const std::string& digest);
 
   const StoreLayout& layout_;
   std::mutex disk_mutex_;     // Orders changes to the folder. Taken first.
@@ -94,6 +124,9 @@ class CodeShelf {
   std::map<std::string, Copy> copies_;
   std::map<std::uint64_t, const std::string*> by_inode_;  // To keys of copies_.
   std::uint64_t total_ = 0;
+  // The holds on copies that have gone, which apply again if those are saved again.
+  std::map<std::string, std::weak_ptr<void>> waiting_holds_;
+  std::atomic<std::uint64_t> vanished_{0};
   bool collecting_ = false;
 };
 

@@ -40,7 +40,7 @@ class DiskStore final : public Store {
   Result<std::string> pin(const std::string& id, bool pinned) override;
   const std::string& code_dir() const override { return code_dir_; }
   CodeShelf& code_shelf() override { return shelf_; }
-  Result<std::shared_ptr<void>> reserve_code(std::uint64_t bytes) override;
+  Result<std::shared_ptr<CodeReservation>> reserve_code(std::uint64_t bytes, bool needed) override;
   std::uint64_t max_size() const override;
 
  private:
@@ -80,6 +80,13 @@ class DiskStore final : public Store {
     std::int64_t least() const { return std::min(in_store, on_disk); }
   };
 
+  // Who wants room, and how much.
+  struct Demand {
+    std::optional<std::string> service;  // Null for code.
+    bool needed = true;                  // By a snapshot, and not merely to be cached.
+    std::uint64_t bytes = 0;
+  };
+
   // These need mutex_.
   Result<Entries::iterator> find(const std::string& id);
 
@@ -89,17 +96,21 @@ class DiskStore final : public Store {
   Result<> discard(const std::string& id, const std::string& why);
   Census census(const std::string& service) const;  // That service gets the number 0.
   void evict(const Census& census, std::size_t index, const std::string& why);
-  // With no service, the room is for code.
-  Result<> make_room(const std::optional<std::string>& service, std::uint64_t bytes);
+  Result<> make_room(const Demand& demand);
+  bool frees_enough(const Census& census, const std::vector<std::size_t>& victims,
+                    CodeShelf::Rank reach, std::int64_t lacking) const;
   void keep_to_share(const std::string& service, std::uint64_t bytes);
-  bool has_room(std::uint64_t bytes, bool for_snapshot);
 
   // These need neither.
   Result<> commit(const std::string& id, const std::string& name, v1::Snapshot& manifest,
                   const Catalog::Survey& survey);
+  // Recovers from the removal of its folders.
+  Result<> mend();
   void expire();
   StoreConfig config() const;
-  Room room();
+  std::uint64_t used() const;
+  // `stay_at` is for disk_ceiling().
+  Room room(std::uint64_t stay_at = 0);
   Failure no_room(std::uint64_t bytes);
 
   const StoreLayout layout_;
@@ -110,6 +121,7 @@ class DiskStore final : public Store {
 
   std::atomic<std::uint64_t> snapshot_bytes_{0};
   std::atomic<std::uint64_t> reserved_bytes_{0};
+  std::atomic<std::uint64_t> written_bytes_{0};  // Of those.
   // The file system, as last seen.
   std::atomic<std::uint64_t> disk_size_{0};
   std::atomic<std::uint64_t> disk_free_{0};

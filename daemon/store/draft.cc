@@ -16,13 +16,10 @@
 namespace itrace {
 namespace {
 
-constexpr std::uint64_t kFolderBytes = 4 * kKiB;
-
 class Draft final : public PendingSnapshot {
  public:
-  Draft(const StoreLayout& layout, const Catalog& catalog, const std::string& id,
-        std::uint64_t bytes, DraftHost host)
-      : layout_(layout), catalog_(catalog), id_(id), bytes_(bytes), host_(std::move(host)) {}
+  Draft(const StoreLayout& layout, const Catalog& catalog, const std::string& id, DraftHost host)
+      : layout_(layout), catalog_(catalog), id_(id), host_(std::move(host)) {}
 
   ~Draft() override {
     for (const auto* steps : {&fills_, &syncs_}) {
@@ -83,7 +80,6 @@ class Draft final : public PendingSnapshot {
     manifest.set_format_version(kFormatVersion);
     manifest.set_id(id_);
     ITRACE_TRY(text, manifest_text(manifest));
-    ITRACE_CHECK(grow(text.size()));
     ITRACE_TRY(file, create(kManifestName));
     if (auto wrote = write_all(file.get(), bytes_of(text)); !wrote) {
       return fail_in(kManifestName, wrote.error());
@@ -91,9 +87,13 @@ class Draft final : public PendingSnapshot {
     start_writeback();
     for (const Step& filled : fills_) ITRACE_CHECK(filled.get());
     ITRACE_TRY(survey, catalog_.survey(folder_.get()));
-    ITRACE_CHECK(host_.allow(survey.footprint.own_bytes + text.size()));  // With its index record.
+    ITRACE_CHECK(
+        host_.allow(survey.footprint.own_bytes, manifest.ByteSizeLong()));  // Its index record.
     for (const auto& [name, fd] : files_) ITRACE_CHECK(make_durable(fd.get(), name));
     for (const Step& synced : syncs_) ITRACE_CHECK(synced.get());
+    if (manifest.root_only() && ::fchmod(folder_.get(), 0700) != 0) {
+      return fail_errno(errno, "keeping the snapshot for root");
+    }
     ITRACE_CHECK(host_.commit(name_, manifest, survey));
     published_ = true;
     files_.clear();
@@ -126,12 +126,6 @@ class Draft final : public PendingSnapshot {
     }
   }
 
-  Result<> grow(std::uint64_t bytes) {
-    ITRACE_CHECK(host_.allow(bytes_ + bytes));
-    bytes_ += bytes;
-    return {};
-  }
-
   Result<> make_parents(const std::string& name) {
     if (published_ || !is_inner_path(name)) {
       return fail(EINVAL, fmt::format("\"{}\" cannot be added to the snapshot", printable(name)));
@@ -139,7 +133,6 @@ class Draft final : public PendingSnapshot {
     for (auto end = name.find('/'); end != std::string::npos; end = name.find('/', end + 1)) {
       const std::string parent = name.substr(0, end);
       if (folders_.contains(parent)) continue;
-      ITRACE_CHECK(grow(kFolderBytes));
       if (::mkdirat(folder_.get(), parent.c_str(), 0700) != 0) {
         const int cause = errno;
         return fail_errno(cause, "making " + printable(parent));
@@ -154,7 +147,6 @@ class Draft final : public PendingSnapshot {
   const Catalog& catalog_;
   const std::string id_;
   const std::string name_ = "new-" + id_;
-  std::uint64_t bytes_;
   DraftHost host_;
   UniqueFd folder_;
   std::set<std::string> folders_;
@@ -169,8 +161,8 @@ class Draft final : public PendingSnapshot {
 
 Result<std::unique_ptr<PendingSnapshot>> open_draft(const StoreLayout& layout,
                                                     const Catalog& catalog, const std::string& id,
-                                                    std::uint64_t bytes, DraftHost host) {
-  auto draft = std::make_unique<Draft>(layout, catalog, id, bytes, std::move(host));
+                                                    DraftHost host) {
+  auto draft = std::make_unique<Draft>(layout, catalog, id, std::move(host));
   ITRACE_CHECK(draft->start());
   return draft;
 }

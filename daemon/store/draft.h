@@ -13,18 +13,17 @@ namespace itrace {
 
 // What a draft needs from the store.
 struct DraftHost {
-  // Fails unless the draft may take this many bytes in all.
-  std::function<Result<>(std::uint64_t bytes)> allow;
+  // Fails unless the draft, which has `written` so much, may write `more`.
+  std::function<Result<>(std::uint64_t written, std::uint64_t more)> allow;
   // Moves the finished folder, which has this name in `incomplete`, into place.
   std::function<Result<>(const std::string& name, v1::Snapshot&, const Catalog::Survey&)> commit;
   // Runs tasks one after the other, on another thread.
   Worker* helper = nullptr;
 };
 
-// `bytes` is the caller's estimate of the files that it will create. `layout` and `catalog` must
-// outlive the draft.
+// `layout` and `catalog` must outlive the draft.
 Result<std::unique_ptr<PendingSnapshot>> open_draft(const StoreLayout& layout,
                                                     const Catalog& catalog, const std::string& id,
-                                                    std::uint64_t bytes, DraftHost host);
+                                                    DraftHost host);
 
 }  // namespace itrace

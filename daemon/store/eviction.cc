@@ -114,9 +114,9 @@ Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service
   const Indexes own = owned_by(snapshots, service);
   if (own.empty()) return full_order(snapshots);
   if (own.size() == 1) {
-    // A store with room for one snapshot alone holds the newest.
-    if (snapshots.size() == 1 && snapshots[0].removable) return {0};
-    return surplus_order(snapshots);
+    Indexes order = surplus_order(snapshots);
+    if (snapshots[own.back()].removable) order.push_back(own.back());  // The new one succeeds it.
+    return order;
   }
   Indexes order = surplus_of(snapshots, own);
   if (snapshots[own.back()].removable) order.push_back(own.back());  // The new one succeeds it.

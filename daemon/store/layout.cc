@@ -65,6 +65,29 @@ Result<UniqueFd> open_own_folder(const StoreLayout& layout, const std::string& n
   return folder;
 }
 
+// Whether `name` in `parent` is still the folder that `fd` holds.
+bool is_in_place(int parent, const std::string& name, const UniqueFd& fd) {
+  struct stat named {};
+  struct stat held {};
+  return ::fstatat(parent, name.c_str(), &named, 0) == 0 && ::fstat(fd.get(), &held) == 0 &&
+         named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+}
+
+// Other threads may be using the number.
+Result<> replace(const UniqueFd& fd, const Result<UniqueFd>& with) {
+  if (!with) return fail(with.error());
+  if (::dup3(with->get(), fd.get(), O_CLOEXEC) < 0)
+    return fail_errno(errno, "opening the store anew");
+  return {};
+}
+
+template <typename Layout>
+auto folders_of(Layout& layout) {
+  return std::array{std::pair{"snapshots", &layout.snapshots}, std::pair{"pins", &layout.pins},
+                    std::pair{"index", &layout.index}, std::pair{"code", &layout.code},
+                    std::pair{"incomplete", &layout.incomplete}};
+}
+
 void clear(int dir) {
   for (const auto& name : list_folder(dir, SIZE_MAX).value_or(std::vector<std::string>{})) {
     if (auto gone = remove_tree(dir, name); !gone) log::warn("{}", gone.error().describe());
@@ -98,10 +121,7 @@ Result<StoreLayout> StoreLayout::open(const std::string& state_dir) {
   layout.path = absolute.data();
 
   const bool had_code = ::faccessat(layout.root.get(), "code", F_OK, 0) == 0;
-  for (const auto& [name, fd] :
-       {std::pair{"snapshots", &layout.snapshots}, std::pair{"pins", &layout.pins},
-        std::pair{"index", &layout.index}, std::pair{"code", &layout.code},
-        std::pair{"incomplete", &layout.incomplete}}) {
+  for (const auto& [name, fd] : folders_of(layout)) {
     ITRACE_TRY(folder, open_own_folder(layout, name));
     *fd = std::move(folder);
   }
@@ -117,6 +137,21 @@ Result<StoreLayout> StoreLayout::open(const std::string& state_dir) {
     log::warn("{}", reachable.error().describe());
   }
   return layout;
+}
+
+Result<bool> StoreLayout::mend() const {
+  if (!is_in_place(AT_FDCWD, path, root)) ITRACE_CHECK(replace(root, open_root(path)));
+  bool mended = false;
+  for (const auto& [name, fd] : folders_of(*this)) {
+    if (is_in_place(root.get(), name, *fd)) continue;
+    ITRACE_CHECK(replace(*fd, open_own_folder(*this, name)));
+    mended = true;
+  }
+  if (!mended) return false;
+  log::warn("folders of {} had been removed, and were made anew", path);
+  ITRACE_CHECK(share(root.get(), "snapshots", true));
+  ITRACE_CHECK(share_root(*this));
+  return true;
 }
 
 Result<> StoreLayout::share(int dir, const std::string& name, bool folder) const {

@@ -15,6 +15,10 @@ struct StoreLayout {
   // Makes what is missing, takes the lock and empties `incomplete`.
   static Result<StoreLayout> open(const std::string& state_dir);
 
+  // Makes anew the folders that somebody has removed, under the same descriptors, and tells whether
+  // there were any.
+  Result<bool> mend() const;
+
   // Lets root and the group `itrace` read a file or folder, and nobody else, whatever the umask.
   Result<> share(int dir, const std::string& name, bool folder) const;
 

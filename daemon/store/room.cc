@@ -3,8 +3,10 @@
 #include <sys/statvfs.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
+#include "daemon/store/disk_limit.h"
 #include "daemon/store/disk_store.h"
 #include "daemon/store/draft.h"
 #include "lib/base/log.h"
@@ -13,12 +15,10 @@
 namespace itrace {
 namespace {
 
-// A draft's reservation grows by this much more than it asks for, so that it seldom has to.
-constexpr std::uint64_t kReserveStep = 64 * kKiB;
+using Rank = CodeShelf::Rank;
 
-std::int64_t signed_size(std::uint64_t bytes) {
-  return static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, INT64_MAX / 4));
-}
+// A draft is given this much more than it asks for, so that it seldom has to ask again.
+constexpr std::uint64_t kReserveStep = 64 * kKiB;
 
 // The service of a user's own process is "uid 1000: PROGRAM" or "uid 1000 PLACE: PROGRAM".
 std::uint32_t user_of(std::string_view service) {
@@ -30,26 +30,34 @@ std::uint32_t user_of(std::string_view service) {
 
 }  // namespace
 
-class DiskStore::Reservation {
+class DiskStore::Reservation final : public CodeReservation {
  public:
   explicit Reservation(DiskStore& store) : store_(store) {}
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
-  ~Reservation() { store_.reserved_bytes_ -= bytes_; }
+  ~Reservation() override {
+    store_.written_bytes_ -= written_;
+    store_.reserved_bytes_ -= bytes_;
+  }
 
   std::uint64_t bytes() const { return bytes_; }
 
   // Needs disk_mutex_.
-  Result<> add(const std::optional<std::string>& service, std::uint64_t bytes) {
-    ITRACE_CHECK(store_.make_room(service, bytes));
-    bytes_ += bytes;
-    store_.reserved_bytes_ += bytes;
+  Result<> add(const Demand& demand) {
+    ITRACE_CHECK(store_.make_room(demand));
+    bytes_ += demand.bytes;
+    store_.reserved_bytes_ += demand.bytes;
     return {};
+  }
+
+  void wrote(std::uint64_t bytes) override {
+    store_.written_bytes_ += bytes - std::exchange(written_, bytes);
   }
 
  private:
   DiskStore& store_;
   std::uint64_t bytes_ = 0;
+  std::uint64_t written_ = 0;
 };
 
 void DiskStore::configure(const StoreConfig& config) {
@@ -64,18 +72,20 @@ StoreConfig DiskStore::config() const {
 
 std::uint64_t DiskStore::max_size() const { return config().max_size.of(disk_size_); }
 
-DiskStore::Room DiskStore::room() {
+std::uint64_t DiskStore::used() const { return snapshot_bytes_ + shelf_.total_bytes(); }
+
+DiskStore::Room DiskStore::room(std::uint64_t stay_at) {
   struct statvfs disk {};
   if (::fstatvfs(layout_.root.get(), &disk) == 0) {
     // A file system of no stated size, such as ramfs, is given a nominal one.
     disk_size_ = disk.f_blocks == 0 ? kGiB : disk.f_blocks * disk.f_frsize;
     disk_free_ = disk.f_blocks == 0 ? kGiB : disk.f_bavail * disk.f_frsize;
   }
-  const std::uint64_t reserved = reserved_bytes_;
-  return Room{.in_store = signed_size(max_size()) -
-                          signed_size(snapshot_bytes_ + shelf_.total_bytes() + reserved),
-              .on_disk = signed_size(disk_free_) - signed_size(reserved) -
-                         signed_size(config().keep_free.of(disk_size_))};
+  const std::uint64_t kept = used();
+  const std::int64_t claimed = signed_size(kept + reserved_bytes_);
+  const DiskFigures figures{disk_size_, disk_free_, kept + written_bytes_};
+  return Room{.in_store = signed_size(max_size()) - claimed,
+              .on_disk = disk_ceiling(config().keep_free, figures, stay_at) - claimed};
 }
 
 Failure DiskStore::no_room(std::uint64_t bytes) {
@@ -84,14 +94,13 @@ Failure DiskStore::no_room(std::uint64_t bytes) {
     return fail(ENOSPC,
                 fmt::format("no space for {} in {}: the disk has {} free, and keep_free is {}",
                             format_size(bytes), layout_.path, format_size(disk_free_),
-                            format_size(config().keep_free.of(disk_size_))),
+                            format_size(kept_free(config().keep_free, disk_size_))),
                 "free some space, or lower keep_free under [store]");
   }
   return fail(ENOSPC,
               fmt::format("no space for {} in the store: {} of its max_size of {} is in use, and "
                           "too little of that may be evicted",
-                          format_size(bytes), format_size(snapshot_bytes_ + shelf_.total_bytes()),
-                          format_size(max_size())),
+                          format_size(bytes), format_size(used()), format_size(max_size())),
               "delete or unpin snapshots, or raise max_size under [store]");
 }
 
@@ -117,47 +126,60 @@ void DiskStore::evict(const Census& census, std::size_t index, const std::string
   if (auto gone = discard(id, why); !gone) log::warn("{}", gone.error().describe());
 }
 
-bool DiskStore::has_room(std::uint64_t bytes, bool for_snapshot) {
-  if (for_snapshot && entries_.size() >= kMaxSnapshots) return false;
-  const std::int64_t lacking = signed_size(bytes) - room().least();
-  if (lacking <= 0) return true;
-  shelf_.collect(static_cast<std::uint64_t>(lacking));
-  return room().least() >= signed_size(bytes);
+// Whether evicting `victims`, with the code that they alone link, frees `lacking` bytes.
+bool DiskStore::frees_enough(const Census& census, const std::vector<std::size_t>& victims,
+                             Rank reach, std::int64_t lacking) const {
+  std::uint64_t shared = 0;
+  lacking -= signed_size(shelf_.usage().up_to(reach).bytes);
+  for (const std::size_t index : victims) {
+    lacking -= signed_size(census.tenants[index].bytes);
+    shared += census.entries[index]->second.card.footprint.shared_bytes;
+  }
+  if (lacking <= 0 || signed_size(shared) < lacking) return lacking <= 0;
+  Catalog::Survey all;
+  for (const std::size_t index : victims) {
+    const auto folder = open_at(layout_.snapshots.get(), census.entries[index]->first.second,
+                                O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    if (const auto survey = folder ? catalog_.survey(folder->get()) : fail(folder.error()))
+      all.add_links(*survey);
+  }
+  return signed_size(shelf_.freed_without_links(all.last_links(), reach)) >= lacking;
 }
 
-Result<> DiskStore::make_room(const std::optional<std::string>& service, std::uint64_t bytes) {
-  if (has_room(bytes, service.has_value())) return {};
-  const Census all = census(service.value_or(""));
-  const auto order = service ? eviction_order(all.tenants, 0) : surplus_order(all.tenants);
+// What gives way, in this order: cached code that no running program has, surplus snapshots, the
+// other cached code, and other snapshots.
+Result<> DiskStore::make_room(const Demand& demand) {
+  const std::uint64_t before = used();
+  const std::uint64_t stay_at = demand.needed ? before + reserved_bytes_ : 0;
+  const std::int64_t lacking_at_first = signed_size(demand.bytes) - room(stay_at).least();
+  // Some file systems, btrfs among them, report freed space only later, so it is counted here.
+  const auto lacking = [&] {
+    return lacking_at_first - (signed_size(before) - signed_size(used()));
+  };
+  const auto fits = [&](Rank reach) {
+    if (lacking() > 0) shelf_.collect({static_cast<std::uint64_t>(lacking()), 0}, reach);
+    return lacking() <= 0 && (!demand.service || entries_.size() < kMaxSnapshots);
+  };
+  if (fits(Rank::kIdle)) return {};
 
+  const Census all = census(demand.service.value_or(""));
+  const std::vector<std::size_t> surplus = surplus_order(all.tenants);
+  const std::set<std::size_t> spare{surplus.begin(), surplus.end()};
+  const auto order = demand.service ? eviction_order(all.tenants, 0) : surplus;
+  const Rank reach = demand.needed ? Rank::kRunning : Rank::kExited;
   // Evict nothing for a write that cannot fit anyway.
-  std::uint64_t own = 0;
-  std::uint64_t shared = 0;
+  if (!frees_enough(all, order, reach, lacking())) return no_room(demand.bytes);
   for (const std::size_t index : order) {
-    own += all.tenants[index].bytes;
-    shared += all.entries[index]->second.card.footprint.shared_bytes;
-  }
-  const std::int64_t start = room().least();
-  const std::uint64_t most = own + std::min(shared, shelf_.usage().only_linked);
-  if (start + signed_size(most) < signed_size(bytes)) return no_room(bytes);
-
-  std::uint64_t freed = 0;
-  for (const std::size_t index : order) {
-    freed += all.tenants[index].bytes;
+    if (fits(spare.contains(index) ? Rank::kExited : reach)) return {};
     evict(all, index, "evicted to make room");
-    if (has_room(bytes, service.has_value())) return {};
-    // Some file systems, btrfs among them, report freed space only later.
-    if (start + signed_size(freed) >= signed_size(bytes) && room().in_store >= signed_size(bytes) &&
-        entries_.size() < kMaxSnapshots) {
-      return {};
-    }
   }
-  return no_room(bytes);
+  return fits(reach) ? Result<>{} : no_room(demand.bytes);
 }
 
 void DiskStore::keep_to_share(const std::string& service, std::uint64_t bytes) {
   const Census all = census(service);
-  const std::int64_t left = room().least() + signed_size(shelf_.usage().idle + bytes);
+  const std::int64_t left =
+      room().least() + signed_size(shelf_.usage().up_to(Rank::kExited).bytes + bytes);
   auto victims = over_share(all.tenants, 0, bytes,
                             static_cast<std::uint64_t>(std::max<std::int64_t>(left, 0)));
   // The same rule divides the number of snapshots, which small ones exhaust before the bytes.
@@ -176,32 +198,38 @@ Result<std::unique_ptr<PendingSnapshot>> DiskStore::begin(const std::string& id,
                                                           std::uint64_t bytes) {
   if (!is_snapshot_id(id)) return fail(EINVAL, "the snapshot's id is not a plain name");
   if (contains(id)) return fail(EEXIST, fmt::format("snapshot {} exists already", id));
-  if (room().least() < signed_size(bytes)) expire();
+  ITRACE_CHECK(mend());
+  if (room().least() < signed_size(bytes)) {
+    ITRACE_CHECK(rescan());  // Somebody may have deleted files to make room.
+    expire();
+  }
   const std::string key = service_key(service);
   const auto reservation = std::make_shared<Reservation>(*this);
   {
     const std::scoped_lock disk{disk_mutex_};
-    ITRACE_CHECK(reservation->add(key, std::min(bytes, UINT64_MAX / 2) + kReserveStep));
+    ITRACE_CHECK(reservation->add({key, true, std::min(bytes, UINT64_MAX / 2) + kReserveStep}));
     keep_to_share(key, reservation->bytes());
   }
   DraftHost host;
   host.helper = &helper_;
-  host.allow = [this, key, reservation](std::uint64_t total) -> Result<> {
-    if (total <= reservation->bytes()) return {};
+  host.allow = [this, key, reservation](std::uint64_t written, std::uint64_t more) -> Result<> {
+    reservation->wrote(written);
+    if (written + more <= reservation->bytes()) return {};
     const std::scoped_lock disk{disk_mutex_};
-    return reservation->add(key, total - reservation->bytes() + kReserveStep);
+    return reservation->add({key, true, written + more - reservation->bytes()});
   };
   host.commit = [this, id](const std::string& name, v1::Snapshot& manifest,
                            const Catalog::Survey& survey) {
     return commit(id, name, manifest, survey);
   };
-  return open_draft(layout_, catalog_, id, bytes, std::move(host));
+  return open_draft(layout_, catalog_, id, std::move(host));
 }
 
-Result<std::shared_ptr<void>> DiskStore::reserve_code(std::uint64_t bytes) {
+Result<std::shared_ptr<CodeReservation>> DiskStore::reserve_code(std::uint64_t bytes, bool needed) {
+  ITRACE_CHECK(mend());
   auto reservation = std::make_shared<Reservation>(*this);
   const std::scoped_lock disk{disk_mutex_};
-  ITRACE_CHECK(reservation->add(std::nullopt, bytes));
+  ITRACE_CHECK(reservation->add({std::nullopt, needed, bytes}));
   return reservation;
 }
 
@@ -223,10 +251,12 @@ void DiskStore::expire() {
 }
 
 void DiskStore::vacuum() {
-  if (auto read = rescan(); !read) log::warn("reading the store: {}", read.error().describe());
+  if (auto read = mend().and_then([this] { return rescan(); }); !read)
+    log::warn("reading the store: {}", read.error().describe());
   expire();
-  // When others fill the disk we give back idle code, and no snapshot: those may tell why.
-  shelf_.collect(static_cast<std::uint64_t>(std::max<std::int64_t>(-room().least(), 0)));
+  // When others fill the disk we give back unused code, and no snapshot: those may tell why.
+  shelf_.collect({static_cast<std::uint64_t>(std::max<std::int64_t>(-room().least(), 0)), 0},
+                 Rank::kExited);
 
   const std::scoped_lock disk{disk_mutex_};
   const auto within_limits = [&] {

@@ -48,7 +48,7 @@ DiskStore::Files::~Files() {
     const int parent = store.layout_.incomplete.get();
     std::vector<std::uint64_t> code;
     if (const auto folder = open_at(parent, doomed_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW)) {
-      if (auto survey = store.catalog_.survey(folder->get())) code = std::move(survey->last_links);
+      if (auto survey = store.catalog_.survey(folder->get())) code = survey->last_links();
     }
     const auto gone = remove_tree(parent, doomed_name);
     if (!gone) log::warn("deleting a snapshot: {}", gone.error().describe());
@@ -67,6 +67,13 @@ Result<std::unique_ptr<Store>> Store::open(const std::string& state_dir,
 
 DiskStore::DiskStore(StoreLayout layout, const StoreConfig& config)
     : layout_(std::move(layout)), code_dir_(layout_.path + "/code"), config_(config) {}
+
+Result<> DiskStore::mend() {
+  std::unique_lock disk{disk_mutex_};
+  ITRACE_TRY(mended, layout_.mend());
+  disk.unlock();
+  return mended ? rescan() : Result<>{};
+}
 
 Result<> DiskStore::rescan() {
   ITRACE_CHECK(shelf_.refresh());
@@ -138,7 +145,7 @@ Result<> DiskStore::commit(const std::string& id, const std::string& name, v1::S
     ::renameat(to, id.c_str(), from, name.c_str());  // So that the draft discards it.
     return durable;
   }
-  shelf_.note_linked(survey.code);
+  shelf_.note_linked(survey.code());
   insert(id, catalog_.record(id, manifest, survey.footprint), false);
   manifest.set_path(valid_utf8(fmt::format("{}/snapshots/{}", layout_.path, id)));
   manifest.set_size_bytes(survey.footprint.length);

@@ -33,7 +33,8 @@ class PendingSnapshot {
   // Hard-links a file of the code cache.
   virtual Result<> link(const std::string& source, const std::string& name) = 0;
   // Writes the manifest, makes everything durable and moves the folder into place. Fills in the
-  // manifest's `format_version`, `path` and `size_bytes`.
+  // manifest's `format_version`, `path` and `size_bytes`. With `root_only`, nobody else can enter
+  // it.
   virtual Result<> publish(v1::Snapshot& manifest) = 0;
 };
 
@@ -43,6 +44,14 @@ class SnapshotLease {
   virtual ~SnapshotLease() = default;
   virtual const std::string& id() const = 0;
   virtual int dir() const = 0;
+};
+
+// Room for a copy of code, which counts as taken for as long as this lives.
+class CodeReservation {
+ public:
+  virtual ~CodeReservation() = default;
+  // So much is on the disk by now, and so already missing from its free space.
+  virtual void wrote(std::uint64_t bytes) = 0;
 };
 
 struct ListQuery {
@@ -90,8 +99,9 @@ class Store {
   virtual const std::string& code_dir() const = 0;
   // The files in that folder.
   virtual CodeShelf& code_shelf() = 0;
-  // Makes room for a copy of code, which counts as taken for as long as the result lives.
-  virtual Result<std::shared_ptr<void>> reserve_code(std::uint64_t bytes) = 0;
+  // Code that a snapshot has `needed` also displaces the cached code of running programs.
+  virtual Result<std::shared_ptr<CodeReservation>> reserve_code(std::uint64_t bytes,
+                                                                bool needed) = 0;
   // Quick. The configured max_size, in bytes.
   virtual std::uint64_t max_size() const = 0;
 };

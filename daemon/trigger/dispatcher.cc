@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "daemon/privacy/stack_copy.h"
 #include "daemon/process/proc.h"
 #include "daemon/snapshot/subject_fields.h"
 #include "itrace/v1/recorder.pb.h"
@@ -14,28 +15,29 @@ namespace itrace {
 namespace {
 
 constexpr std::uint64_t kSecond = 1'000'000'000;
-// For how long further reports about a process count as the same crash. After a signal that the
-// program handles, it may live on and crash again.
+// For how long further reports about a dying process count as the same crash, and how soon a
+// handler must pass its signal on for that to be the same one. When in doubt, there are two
+// snapshots.
 constexpr std::uint64_t kSameFatalCrash = 120 * kSecond;
-constexpr std::uint64_t kSameHandledCrash = 10 * kSecond;
+constexpr std::uint64_t kSameHandledCrash = kSecond;
 constexpr std::size_t kMaxSeen = 256;
 // Users can make cgroups and programs at will, so each but root has a limit across services too.
 constexpr std::uint32_t kServicesPerUser = 10;
 
-// The registers of kUserRegisters, in the order of their bits.
-constexpr std::array kRegisterNames{"ax",  "bx",  "cx",    "dx",  "si",  "di", "bp",
-                                    "sp",  "ip",  "flags", "cs",  "ss",  "r8", "r9",
-                                    "r10", "r11", "r12",   "r13", "r14", "r15"};
+std::uint64_t ip_of(const Incident& incident) {
+  return ThreadState{incident.registers_abi, bytes_of(incident.registers), {}}.ip();
+}
 
 }  // namespace
 
 Dispatcher::Dispatcher(Loop& loop, PerfClock& clock, Tracker& tracker, Pipeline& pipeline,
-                       const Abilities& abilities, Hooks hooks)
+                       const Abilities& abilities, int probe_program, Hooks hooks)
     : loop_(loop),
       clock_(clock),
       tracker_(tracker),
       pipeline_(pipeline),
       abilities_(abilities),
+      probe_program_(probe_program),
       hooks_(std::move(hooks)) {}
 
 void Dispatcher::configure(const std::map<std::string, TriggerConfig>& triggers) {
@@ -99,8 +101,22 @@ bool Dispatcher::watches(TriggerKind kind) const {
 
 bool Dispatcher::wants_handled_signals() const {
   return std::any_of(rules_.begin(), rules_.end(), [](const auto& entry) {
-    return entry.second->config.enabled && entry.second->config.handled;
+    return entry.second->config.wants_handled_signals();
   });
+}
+
+bool Dispatcher::wants_handled_signals(const std::map<std::string, TriggerConfig>& triggers) const {
+  const auto added = [](const auto& entry) {
+    return entry.second->temporary && entry.second->config.wants_handled_signals();
+  };
+  const auto configured = [this](const auto& entry) {
+    const auto rule = rules_.find(entry.first);
+    const bool overridden =
+        rule != rules_.end() ? rule->second->temporary : removed_.contains(entry.first);
+    return !overridden && entry.second.wants_handled_signals();
+  };
+  return std::any_of(rules_.begin(), rules_.end(), added) ||
+         std::any_of(triggers.begin(), triggers.end(), configured);
 }
 
 // Finds the process, and notes what the incident and a last look at /proc say about it.
@@ -122,42 +138,59 @@ const Process* Dispatcher::identify(Incident& incident) {
   identity.set_time_ns(incident.time_ns);
   // An old incident's pid may be somebody else's by now.
   const bool is_latest = process == processes.at(incident.pid, UINT64_MAX);
-  if (is_latest && incident.kind != TriggerKind::kRequest) read_status(incident.pid, identity);
+  if (is_latest && incident.kind != TriggerKind::kRequest)
+    read_status(process->living_tid(), identity);
   if (incident.uid) identity.set_uid(*incident.uid);
   const SharedText cgroup = tracker_.table().cgroup_path(incident.cgroup_id);
   if (cgroup && (*cgroup != "/" || !process->cgroup)) {
     identity.set_cgroup(*cgroup);
   } else if (is_latest && process->end_ns == 0) {
-    read_cgroup(incident.pid, identity);
+    read_cgroup(process->living_tid(), identity);
   }
   tracker_.identify(std::move(identity));
   return process;
 }
 
-bool Dispatcher::is_repeat(const Incident& incident, const Process* process) const {
-  return std::any_of(seen_.begin(), seen_.end(), [&](const state::SeenCrash& seen) {
-    return seen.pid() == incident.pid && incident.time_ns < seen.until_ns() &&
-           seen.process_start_ns() == (process != nullptr ? process->start_ns : 0);
+bool Dispatcher::is_repeat(const Incident& incident, const Process* process) {
+  const auto seen = std::find_if(seen_.begin(), seen_.end(), [&](const state::SeenCrash& other) {
+    return other.pid() == incident.pid && incident.time_ns < other.until_ns() &&
+           other.process_start_ns() == (process != nullptr ? process->start_ns : 0);
   });
+  if (seen == seen_.end()) return false;
+  if (seen->survivable_signal() == 0) return true;
+  // A handler passes a fault on by raising it, by returning to the instruction, or by reporting it.
+  const std::uint64_t ip = ip_of(incident);
+  const bool passed_on = !incident.handled && incident.signal == seen->survivable_signal() &&
+                         (incident.signal_code <= 0 || seen->ip() == 0 || seen->ip() == ip);
+  if (!passed_on) {
+    seen_.erase(seen);
+  } else if (!incident.may_survive) {
+    seen->clear_survivable_signal();
+    seen->set_until_ns(incident.time_ns + kSameFatalCrash);
+  }
+  return passed_on;
 }
 
 bool Dispatcher::admit(Rule& rule, const Incident& incident, const Subject& subject,
                        bool excluded) {
   const Rate& rate = rule.config.rate;
   const std::string service = service_of(subject);
+  // Faults that a program survives must not use up the rate of the one that kills it.
+  const std::string suffix = incident.may_survive ? "\nsurvivable" : "";
+  const std::string key = service + suffix;
   const std::string user =
-      subject.uid.value_or(0) != 0 ? fmt::format("\nuser {}", *subject.uid) : "";
+      subject.uid.value_or(0) != 0 ? fmt::format("\nuser {}{}", *subject.uid, suffix) : "";
   const Rate user_rate{rate.count * kServicesPerUser, rate.period};
   std::string why;
   if (excluded) {
     why = "[privacy] excludes the process";
-  } else if (!rule.limiter.has_room(service, rate, incident.time_ns) ||
+  } else if (!rule.limiter.has_room(key, rate, incident.time_ns) ||
              (!user.empty() && !rule.limiter.has_room(user, user_rate, incident.time_ns))) {
     why = fmt::format("{} is over the rate of {}", service, rate.text());
   } else if (!pipeline_.has_room_for_trigger(service)) {
     why = "too many snapshots are waiting to be written";
   } else {
-    rule.limiter.use(service, rate, incident.time_ns);
+    rule.limiter.use(key, rate, incident.time_ns);
     if (!user.empty()) rule.limiter.use(user, user_rate, incident.time_ns);
     ++rule.fired;
     return true;
@@ -181,8 +214,9 @@ bool Dispatcher::dispatch(Incident incident) {
   subject.tid = incident.tid;
   subject.uid = incident.uid;
   if (process != nullptr) subject = process->subject(incident.tid);
-  const bool excluded = process != nullptr ? process->is_excluded(incident.tid, tracker_.exclude())
-                                           : !tracker_.exclude().empty();
+  const Matcher& exclude = tracker_.privacy().exclude;
+  const bool excluded =
+      process != nullptr ? process->is_excluded(incident.tid, exclude) : !exclude.empty();
 
   // However many triggers fire, there is one snapshot, with the widest of their scopes.
   const TriggerConfig* chosen = nullptr;
@@ -207,6 +241,9 @@ bool Dispatcher::dispatch(Incident incident) {
     seen.set_process_start_ns(process != nullptr ? process->start_ns : 0);
     seen.set_until_ns(incident.time_ns +
                       (incident.may_survive ? kSameHandledCrash : kSameFatalCrash));
+    if (incident.may_survive)
+      seen.set_survivable_signal(incident.signal != 0 ? incident.signal : -1);
+    seen.set_ip(ip_of(incident));
   }
   if (chosen == nullptr) return false;
   state::Job job = make_job(incident, subject, process, *chosen);
@@ -246,10 +283,7 @@ state::Job Dispatcher::make_job(Incident& incident, const Subject& subject, cons
   if (incident.cpu) trigger.set_cpu(*incident.cpu);
   trigger.set_start_ns(incident.start_ns);
   trigger.set_frozen(incident.frozen);
-  for (std::size_t i = 0; i < kRegisterNames.size() && incident.registers_abi != 0; ++i) {
-    (*trigger.mutable_registers())[kRegisterNames[i]] =
-        load<std::uint64_t>(bytes_of(incident.registers), 8 * i);
-  }
+
   job.set_registers_abi(incident.registers_abi);
   job.set_registers(std::move(incident.registers));
   job.set_stack(std::move(incident.stack));

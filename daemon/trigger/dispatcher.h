@@ -24,8 +24,9 @@ class Dispatcher {
     std::function<void(const std::string& message)> suppressed;
   };
 
+  // `probe_program` is the dump watch's, or negative.
   Dispatcher(Loop& loop, PerfClock& clock, Tracker& tracker, Pipeline& pipeline,
-             const Abilities& abilities, Hooks hooks);
+             const Abilities& abilities, int probe_program, Hooks hooks);
 
   // Triggers that were added or removed through the API stay so.
   void configure(const std::map<std::string, TriggerConfig>& triggers);
@@ -39,6 +40,8 @@ class Dispatcher {
   // Whether any enabled trigger is of this kind.
   bool watches(TriggerKind kind) const;
   bool wants_handled_signals() const;
+  // The same, as it would be after configure().
+  bool wants_handled_signals(const std::map<std::string, TriggerConfig>& triggers) const;
 
   // Queues a snapshot if a trigger wants one, and tells whether it did.
   bool dispatch(Incident incident);
@@ -76,7 +79,7 @@ class Dispatcher {
   void set_probes(Rule& rule, std::shared_ptr<Probes> probes);
   static void count_later(Rule& rule);
   const Process* identify(Incident& incident);
-  bool is_repeat(const Incident& incident, const Process* process) const;
+  bool is_repeat(const Incident& incident, const Process* process);
   bool admit(Rule& rule, const Incident& incident, const Subject& subject, bool excluded);
   state::Job make_job(Incident& incident, const Subject& subject, const Process* process,
                       const TriggerConfig& config);
@@ -86,6 +89,7 @@ class Dispatcher {
   Tracker& tracker_;
   Pipeline& pipeline_;
   const Abilities& abilities_;
+  const int probe_program_;
   Hooks hooks_;
   std::map<std::string, RulePtr> rules_;
   std::set<std::string> removed_;

@@ -69,7 +69,8 @@ void Dispatcher::attach(const RulePtr& rule, std::function<void(Result<>)> done)
       worker_.try_post([this, weak = std::weak_ptr{rule}, config = rule->config,
                         fit = rule->offsets_fit, done, cgroup_ids = abilities_.cgroup_ids] {
         loop_.post([this, weak, config, done,
-                    made = attach_probes(config, fit, Cpus::read().online, cgroup_ids)]() mutable {
+                    made = attach_probes(
+                        config, fit, {Cpus::read().online, cgroup_ids, probe_program_})]() mutable {
           auto& probes = made.probes;
           const RulePtr current = weak.lock();
           if (current) --current->errands;

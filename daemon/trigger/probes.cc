@@ -1,15 +1,15 @@
 #include "daemon/trigger/probes.h"
 
 #include <fmt/core.h>
-#include <linux/openat2.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
 
 #include "daemon/capture/layout.h"
+#include "daemon/config/program_path.h"
 #include "daemon/loop/spawn.h"
 #include "lib/base/text.h"
 
@@ -22,18 +22,8 @@ constexpr std::size_t kMaxOffsets = 16;
 
 std::string path_of_fd(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
 
-// The service's own view of the file system hides /home and /tmp, so look through init's.
 Result<UniqueFd> open_binary(const std::string& path) {
-  UniqueFd handle;
-  if (const auto root = open_file("/proc/1/root", O_PATH | O_DIRECTORY)) {
-    open_how how{.flags = O_PATH | O_CLOEXEC, .mode = 0, .resolve = RESOLVE_IN_ROOT};
-    handle.reset(
-        static_cast<int>(::syscall(SYS_openat2, root->get(), path.c_str(), &how, sizeof how)));
-  }
-  if (!handle) {
-    ITRACE_TRY(own, open_file(path, O_PATH));
-    handle = std::move(own);
-  }
+  ITRACE_TRY(handle, pin_machine_path(path));
   if (struct stat status{}; ::fstat(handle.get(), &status) != 0 || !S_ISREG(status.st_mode)) {
     return fail(EINVAL, printable(path) + " is not a regular file", "name a program or a library");
   }
@@ -90,8 +80,7 @@ Result<std::vector<std::uint64_t>> choose_offsets(const TriggerConfig& trigger, 
 }
 
 Result<std::shared_ptr<Probes>> open_probes(const TriggerConfig& trigger, const UniqueFd& binary,
-                                            bool changed, const std::vector<int>& cpus,
-                                            bool cgroup_ids) {
+                                            bool changed, const ProbeSetup& setup) {
   const auto type =
       parse_number<std::uint32_t>(read_line("/sys/bus/event_source/devices/uprobe/type"));
   if (!type)
@@ -99,10 +88,10 @@ Result<std::shared_ptr<Probes>> open_probes(const TriggerConfig& trigger, const 
   ITRACE_TRY(offsets, choose_offsets(trigger, binary.get(), changed));
   const std::string path = path_of_fd(binary.get());
   Probes probes;
-  for (const int cpu : cpus) {
+  for (const int cpu : setup.cpus) {
     std::vector<PerfEvent> events;
     for (const std::uint64_t offset : offsets) {
-      EventSpec spec = notice_spec(*type, 0, kRingBytes, cgroup_ids);
+      EventSpec spec = notice_spec(*type, 0, kRingBytes, setup.cgroup_ids);
       spec.attr.uprobe_path = reinterpret_cast<std::uintptr_t>(path.c_str());
       spec.attr.probe_offset = offset;
       if (!events.empty()) spec.data_bytes = 0;
@@ -112,6 +101,9 @@ Result<std::shared_ptr<Probes>> open_probes(const TriggerConfig& trigger, const 
         return fail_in(fmt::format("probing {} at {:#x}", printable(trigger.binary), offset),
                        event.error());
       if (!events.empty()) ITRACE_CHECK(event->redirect_to(events.front()));
+      if (setup.program >= 0 && ::ioctl(event->fd(), PERF_EVENT_IOC_SET_BPF, setup.program) != 0) {
+        return fail_errno(errno, "giving a probe to the dump watch");
+      }
       event->enable();
       events.push_back(std::move(*event));
     }
@@ -123,13 +115,11 @@ Result<std::shared_ptr<Probes>> open_probes(const TriggerConfig& trigger, const 
 }  // namespace
 
 Attachment attach_probes(const TriggerConfig& trigger,
-                         const std::optional<BinaryVersion>& offsets_fit,
-                         const std::vector<int>& cpus, bool cgroup_ids) {
+                         const std::optional<BinaryVersion>& offsets_fit, const ProbeSetup& setup) {
   const auto binary = open_binary(trigger.binary);
   if (!binary) return {std::nullopt, fail(binary.error())};
   const BinaryVersion version = version_of(*binary);
-  return {version, open_probes(trigger, *binary, offsets_fit.value_or(version) != version, cpus,
-                               cgroup_ids)};
+  return {version, open_probes(trigger, *binary, offsets_fit.value_or(version) != version, setup)};
 }
 
 std::optional<BinaryVersion> binary_version(const std::string& path) {

@@ -20,6 +20,12 @@ struct Probes {
 // Changes when the file is replaced or rewritten.
 using BinaryVersion = std::array<std::int64_t, 5>;
 
+struct ProbeSetup {
+  std::vector<int> cpus;
+  bool cgroup_ids = false;
+  int program = -1;  // A BPF program to run at each hit, if not negative.
+};
+
 struct Attachment {
   std::optional<BinaryVersion> version;  // Null if the binary cannot be opened.
   Result<std::shared_ptr<Probes>> probes;
@@ -31,8 +37,7 @@ struct Attachment {
 // `offsets_fit` is the version that the trigger's offsets were given for, once that is known. In
 // any other they might split an instruction, and so break the program.
 Attachment attach_probes(const TriggerConfig& trigger,
-                         const std::optional<BinaryVersion>& offsets_fit,
-                         const std::vector<int>& cpus, bool cgroup_ids);
+                         const std::optional<BinaryVersion>& offsets_fit, const ProbeSetup& setup);
 std::optional<BinaryVersion> binary_version(const std::string& path);
 
 }  // namespace itrace

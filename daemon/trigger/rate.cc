@@ -25,7 +25,8 @@ std::string lasting_name(const std::string& unit) {
 
 std::string service_of(const Subject& subject) {
   const CgroupNames names = cgroup_names(subject.cgroup);
-  std::string place = lasting_name(names.unit);
+  std::string place =
+      lasting_name(names.inner_units.empty() ? names.unit : names.inner_units.back());
   if (!names.pod_uid.empty()) {
     place = "pod " + names.pod_uid;
   } else if (!names.container_id.empty()) {

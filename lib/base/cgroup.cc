@@ -1,6 +1,7 @@
 #include "lib/base/cgroup.h"
 
 #include <algorithm>
+#include <array>
 
 #include "lib/base/text.h"
 
@@ -34,12 +35,23 @@ std::string pod_in(std::string_view part) {
 
 }  // namespace
 
+bool is_unit_name(std::string_view name) {
+  constexpr std::array kTypes{".service", ".scope", ".socket", ".mount", ".swap"};
+  return std::any_of(kTypes.begin(), kTypes.end(),
+                     [&](const char* type) { return name.ends_with(type); });
+}
+
 CgroupNames cgroup_names(std::string_view path) {
   CgroupNames names;
   for (const std::string_view part : split(path, '/')) {
     // What lies below a container is the container's own business.
     if (!names.container_id.empty()) break;
-    if (part.ends_with(".service") || part.ends_with(".scope")) names.unit = part;
+    if (names.unit.empty()) {
+      if (is_unit_name(part)) names.unit = part;
+      if (part.ends_with(".slice")) names.slices.emplace_back(part);
+    } else if (is_unit_name(part)) {
+      names.inner_units.emplace_back(part);
+    }
     if (std::string uid = pod_in(part); !uid.empty()) names.pod_uid = std::move(uid);
     names.container_id = container_in(part);
   }

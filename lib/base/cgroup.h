@@ -3,14 +3,22 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace itrace {
 
 struct CgroupNames {
-  std::string unit;          // The innermost systemd service or scope.
+  // The system's service or scope, as in the journal. Whatever lies below it is that unit's to
+  // name.
+  std::string unit;
+  std::vector<std::string> slices;       // Those around `unit`.
+  std::vector<std::string> inner_units;  // Below `unit`, as a user's own are. Outermost first.
   std::string container_id;  // Docker, containerd, CRI-O, Podman, LXC or systemd-nspawn.
   std::string pod_uid;       // Kubernetes.
 };
+
+// Whether `name` ends like a unit that has processes of its own.
+bool is_unit_name(std::string_view name);
 
 CgroupNames cgroup_names(std::string_view path);
 

@@ -4,14 +4,15 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "lib/base/error.h"
+#include "lib/base/match_term.h"
 
 namespace itrace {
 
-// A thread or process, as far as it is known. `unit`, `container_id` and `pod_uid` are derived
-// from `cgroup`.
+// A thread or process, as far as it is known. Its units, container and pod are derived from
+// `cgroup`.
 struct Subject {
   std::int32_t pid = 0;
   std::int32_t tid = 0;
@@ -20,34 +21,34 @@ struct Subject {
   std::string exe;
   std::optional<std::uint32_t> uid;
   std::string cgroup;
+  // With a NUL after each word. It may hold the rest of a name that the kernel has cut.
+  std::string command_line{};  // NOLINT(readability-redundant-member-init): optional.
 };
+
+bool matches(const MatchTerm& term, const Subject& subject);
+// Also true where the rest of a cut name is unknown and could match, and of a user's own unit that
+// has the name which `unit=` gives.
+bool may_match(const MatchTerm& term, const Subject& subject);
 
 class Matcher {
  public:
-  // Each term is FIELD=GLOB, or a bare pid, path or name.
   static Result<Matcher> parse(const std::vector<std::string>& terms);
 
   // Terms on one field are alternatives, and every field must match. No terms match everything.
   bool matches(const Subject& subject) const;
-  // Whether any one term matches: the meaning of an exclusion list. No terms match nothing.
+  // Whether any one term matches. No terms match nothing.
   bool matches_any(const Subject& subject) const;
+  // The same for an exclusion list, which errs towards privacy: see may_match().
+  bool may_match_any(const Subject& subject) const;
 
   bool empty() const { return terms_.empty(); }
+  const std::vector<MatchTerm>& terms() const { return terms_; }
   // The terms as they were typed.
   const std::vector<std::string>& text() const { return text_; }
   bool operator==(const Matcher& other) const { return text_ == other.text_; }
 
  private:
-  enum class Field { kPid, kTid, kComm, kExe, kUid, kUnit, kCgroup, kContainerId, kPodUid };
-  struct Term {
-    Field field;
-    std::string glob;
-  };
-
-  static Result<Term> parse_term(const std::string& text);
-  static bool test(const Term& term, const Subject& subject);
-
-  std::vector<Term> terms_;
+  std::vector<MatchTerm> terms_;
   std::vector<std::string> text_;
 };
 

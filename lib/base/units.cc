@@ -16,7 +16,8 @@ namespace {
 
 struct Quantity {
   double number = 0;
-  std::string unit;  // In lower case.
+  std::string unit;        // In lower case.
+  bool capital_m = false;  // The unit was "M".
 };
 
 // Takes one number and its unit off the front of `text`.
@@ -30,6 +31,7 @@ std::optional<Quantity> take_quantity(std::string_view& text) {
   text.remove_prefix(digits.size());
   const std::string_view unit = text.substr(0, text.find_first_of(kDigits));
   text.remove_prefix(unit.size());
+  quantity.capital_m = trim(unit) == "M";
   for (const std::uint8_t c : bytes_of(trim(unit))) {
     quantity.unit += static_cast<char>(std::tolower(c));
   }
@@ -97,6 +99,10 @@ Result<Duration> parse_duration(std::string_view text) {
   double total = 0;
   do {
     const auto quantity = take_quantity(rest);
+    if (quantity && quantity->capital_m) {
+      return fail(EINVAL, fmt::format("\"{}\" could mean months or minutes", printable(text)),
+                  "write it like 30d or 1min");
+    }
     const auto scale = quantity ? nanoseconds_per(quantity->unit) : std::nullopt;
     if (quantity && scale) total += quantity->number * *scale;
     if (!scale || total > kLargest) {

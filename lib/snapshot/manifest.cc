@@ -132,6 +132,7 @@ void summarize(v1::Snapshot& manifest) {
   lists.mutable_processes()->Swap(manifest.mutable_processes());
   lists.mutable_code()->Swap(manifest.mutable_code());
   lists.mutable_missing_code()->Swap(manifest.mutable_missing_code());
+  if (manifest.root_only()) manifest.mutable_trigger()->clear_registers();
 }
 
 }  // namespace itrace

@@ -63,7 +63,7 @@ def test_a_set_user_id_program_keeps_its_identity(start_daemon, program):
         pytest.skip("the temporary folder is mounted nosuid")
     os.chown(program, 54322, -1)
     program.chmod(0o4755)
-    daemon = start_daemon(only(program))
+    daemon = start_daemon(only(program, '[privacy]\ndump_anyway = ["comm=subject"]'))
     snapshot = triggered(daemon, finish(program, "fault", user=54321))
     assert (snapshot["trigger"]["comm"], snapshot["trigger"]["uid"]) == ("subject", 54322)
     assert_worked(snapshot, snapshot["trigger"]["pid"])

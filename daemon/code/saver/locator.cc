@@ -226,7 +226,7 @@ Result<Located> Locator::find_mapped(const Order& order) {
 }
 
 Result<Located> Locator::find_jit_map(const Order& order) {
-  auto root = pin_root(order.pid);
+  auto root = pin_root(order.ancestors[0]);
   // After a crash the process has gone. Its file is in the machine's /tmp unless it had its own.
   const std::string path = text_in(order.text);
   if (!root && path == fmt::format("/tmp/perf-{}.map", order.pid)) {
@@ -236,7 +236,10 @@ Result<Located> Locator::find_jit_map(const Order& order) {
   const auto none = [] { return fail(ENOENT, "there is no JIT map"); };
   const auto pinned = pin_as_user(root, path, order);
   auto found = pinned ? describe(pinned->get()) : none();
-  if (!found || found->owner != order.uid) return none();
+  // File times are a tick behind the clock.
+  constexpr std::int64_t kTickNs = 20'000'000;
+  if (!found || found->owner != order.uid || found->stamp.changed_ns + kTickNs < order.mapped_at_ns)
+    return none();
   if (found->stamp == order.known) return found;
   ITRACE_CHECK(identify_file_system(pinned->get(), *found, order));
   const AsUser user{order.uid, order.gid};

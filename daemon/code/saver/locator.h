@@ -21,7 +21,8 @@ class Locator {
  public:
   // ENOENT if the file is nowhere to be found, and ESTALE if it was rewritten after it was mapped.
   Result<Located> find_mapped(const Order& order);
-  // ENOENT unless there is a regular file that the order's user owns.
+  // ENOENT unless there is a regular file that the order's user owns, written since `mapped_at_ns`.
+  // The first of `ancestors` is a thread of the process.
   static Result<Located> find_jit_map(const Order& order);
 
  private:

@@ -77,5 +77,36 @@ TEST(Match, OneFieldIsAChoiceAndSeveralMustAllHold) {
     EXPECT_FALSE(Matcher::parse({term})) << term;
 }
 
+bool holds(const char* term, const Subject& subject) {
+  const auto matcher = Matcher::parse({term});
+  EXPECT_TRUE(matcher) << term;
+  return matcher && matcher->matches(subject);
+}
+
+TEST(Match, ATermMeansWhatItSeemsTo) {
+  const Subject web{
+      7, 7, "a-very-long-nam", "", "/bin/a-very-long-name", 1500, "/system.slice/web.service"};
+  for (const char* term : {"web.service", "unit=system.slice", "uid=1000-2000", "comm=*-name"}) {
+    EXPECT_TRUE(holds(term, web)) << term;
+  }
+  for (const char* term : {"db.service", "unit=user.slice", "uid=1501-2000", "comm=*-other"}) {
+    EXPECT_FALSE(holds(term, web)) << term;
+  }
+}
+
+TEST(Match, AUsersOwnUnitDoesNotPassForTheSystems) {
+  Subject own;
+  own.cgroup = "/user.slice/user-1000.slice/user@1000.service/app.slice/shop.service";
+  EXPECT_FALSE(holds("unit=shop.service", own));
+  EXPECT_TRUE(holds("user_unit=shop.service", own));
+  EXPECT_TRUE(holds("unit=user@1000.service", own));
+}
+
+TEST(Match, AnExclusionCoversACutNameThatCouldMatch) {
+  const Subject renamed{7, 7, "a-very-long-nam", "", "/bin/web", 0, "/"};
+  EXPECT_TRUE(Matcher::parse({"comm=*-name"})->may_match_any(renamed));
+  EXPECT_FALSE(Matcher::parse({"comm=b*-name"})->may_match_any(renamed));
+}
+
 }  // namespace
 }  // namespace itrace

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
+#include <fmt/core.h>
 #include <csignal>
 #include <future>
 #include <thread>
@@ -59,7 +60,8 @@ class CodeTest : public testing::Test {
   void reopen() {
     cache.reset();
     store.reset();
-    store = must(Store::open(scratch / "state", {.max_size = {.bytes = kGiB}, .keep_free = {}}));
+    store =
+        must(Store::open(scratch / "state", {.max_size = {.bytes = kGiB}, .keep_free = Limit{}}));
     cache = must(CodeCache::open(*store, {}));
   }
 
@@ -380,13 +382,20 @@ TEST_F(CodeTest, SavesTheVdsoAndTheKernelsSymbols) {
   EXPECT_EQ(text.size(), kernel->size);
   EXPECT_EQ(std::stoull(text.substr(text.find(" T _text\n") - 16, 16), nullptr, 16),
             kernel->text_address);
-  EXPECT_EQ(symbols(), kernel);
+  // They are not read a second time.
+  const auto read_so_far = [] { return must(read_file(fmt::format("/proc/{}/io", saver_pid()))); };
+  const auto bytes = [](const std::string& io) { return std::stoull(io.substr(io.find(' '))); };
+  const auto before = bytes(read_so_far());
+  EXPECT_EQ(symbols()->digest, kernel->digest);
+  EXPECT_LT(bytes(read_so_far()) - before, kernel->size / 10);
 }
 
 TEST_F(CodeTest, AJitMapMustBeARegularFileOfTheUser) {
   const std::string path = "/tmp/perf-" + std::to_string(::getpid()) + ".map";
-  const auto jit_map = [&](std::uint32_t uid) {
-    return await([&](const auto& done) { cache->save_jit_map(::getpid(), 0, uid, uid, done); });
+  const auto jit_map = [&](std::uint32_t uid, std::int64_t born_at_ns = 0) {
+    return await([&](const auto& done) {
+      cache->save_jit_map({::getpid(), ::getpid(), ::getpid(), uid, uid, born_at_ns}, done);
+    });
   };
   EXPECT_EQ(jit_map(::getuid()), nullptr);
   ASSERT_EQ(::symlink(scratch.write("secret", "x").c_str(), path.c_str()), 0);
@@ -397,6 +406,8 @@ TEST_F(CodeTest, AJitMapMustBeARegularFileOfTheUser) {
   must(write_all(map.get(), bytes_of("1000 10 f\n")));
   EXPECT_TRUE(holds(jit_map(::getuid()), "1000 10 f\n"));
   EXPECT_EQ(jit_map(::getuid() + 1), nullptr);
+  const Duration later = std::chrono::system_clock::now().time_since_epoch() + milliseconds{100};
+  EXPECT_EQ(jit_map(::getuid(), later.count()), nullptr) << "it is that of the pid's last owner";
   ::unlink(path.c_str());
 }
 

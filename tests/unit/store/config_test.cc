@@ -29,7 +29,7 @@ auto fields_of(const Config& c) {
                     c.sampling.stacks,
                     c.sampling.stack_size,
                     fields_of(c.scheduler),
-                    c.exclude,
+                    c.privacy,
                     c.store.max_size,
                     c.store.keep_free,
                     c.store.max_age,
@@ -77,7 +77,7 @@ TEST(Config, ReadsEveryKindOfValue) {
   EXPECT_THAT(config.pt.source.cpus.listed, ElementsAre(0, 2, 3));
   EXPECT_EQ(config.sampling.stacks, Stacks::kFramePointer);
   EXPECT_EQ(config.scheduler.cpus.kind, CpuChoice::Kind::kAll);
-  EXPECT_THAT(config.exclude.text(), ElementsAre("comm=vault"));
+  EXPECT_THAT(config.privacy.exclude.text(), ElementsAre("comm=vault"));
   EXPECT_EQ(config.store.max_size.of(1), kGiB);
   EXPECT_EQ(config.store.max_age, std::chrono::hours{36});
   const TriggerConfig& slow = config.triggers.at("slow");
@@ -141,6 +141,30 @@ TEST(Config, AnErrorNamesTheFileTheLineAndTheFix) {
     EXPECT_THAT(error, EndsWith(fix)) << text;
   }
   EXPECT_THAT(error_of(load_config("/no/such.toml")), HasSubstr("/no/such.toml"));
+}
+
+TEST(Config, ASettingThatWouldNotDoWhatItSaysIsRefusedWithTheFix) {
+  const Scratch scratch;
+  const std::string real = scratch.write("real", "\177ELF");
+  ASSERT_EQ(::symlink(real.c_str(), (scratch / "link").c_str()), 0);
+  const auto exclude = [](const std::string& term) { return "privacy.exclude = ['" + term + "']"; };
+  const std::vector<std::array<std::string, 2>> cases{
+      {exclude("exe=" + (scratch / "link")), "write exe=" + real},
+      {exclude("exe=" + scratch.write("script", "#!/bin/sh")), "write comm=script"},
+      {exclude("exe=/etc"), "write exe=/etc/*"},
+      {exclude("exe=sshd"), "exe=*/sshd"},
+      {exclude("comm=a,b"), "a match of its own"},
+      {exclude("comm=a uid=0"), "a match of its own"},
+      {exclude("uid=!0"), "uid=1-4294967295"},
+      {exclude("cgroup=system.slice"), "write cgroup=/system.slice"},
+      {"trigger.crash.match = ['SIGSEGV']", "a match chooses processes"},
+      {"trigger.crash.match = ['!sshd']", "cannot be negated"},
+      {"store.max_age = '1M'", "30d or 1min"},
+      {"store.max_age = '1m'", "min"},
+      {"store.keep_free = 10", "10%"},
+      {"trigger.Crash.enabled = false", "in lower case"},
+  };
+  for (const auto& [text, fix] : cases) EXPECT_THAT(error_of(load(text)), HasSubstr(fix)) << text;
 }
 
 TEST(Config, DeepNestingIsRefused) {

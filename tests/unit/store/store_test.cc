@@ -87,7 +87,7 @@ class StoreTest : public testing::Test {
   }
 
   const Scratch scratch;
-  StoreConfig config{.max_size = {.bytes = kGiB}, .keep_free = {}};
+  StoreConfig config{.max_size = {.bytes = kGiB}, .keep_free = Limit{}};
   std::unique_ptr<Store> store;
   std::vector<std::string> removed;
   std::string place;  // Goes before the name of each service.
@@ -199,7 +199,7 @@ TEST_F(StoreTest, NothingIsEvictedForWhatCannotFit) {
   for (const char* id : {"a-1", "a-2", "a-3"}) must(add(id));
   EXPECT_EQ(store->begin("b-1", "b", 9 * kMiB).error().code, ENOSPC);
   EXPECT_EQ(store->begin("b-1", "b", UINT64_MAX).error().code, ENOSPC);
-  config.keep_free = {.percent = 100};
+  config.keep_free = Limit{.percent = 100};
   store->configure(config);
   EXPECT_THAT(error_of(add("a-4")), HasSubstr("keep_free"));
   store->vacuum();
@@ -296,7 +296,7 @@ TEST_F(StoreTest, CodeCountsOnceAndGoesWithItsLastUser) {
   v1::StoreStatus status;
   store->status(status);
   EXPECT_NEAR(static_cast<double>(status.size_bytes()), 5 * kMiB, 100 * kKiB);
-  store->code_shelf().collect(kGiB);
+  store->code_shelf().collect({kGiB, 0});
   EXPECT_THAT(scratch.names("state/code"), ElementsAre("aa", "bb"));
 
   store->code_shelf().start_collecting();

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Reports the processes that the kernel would not dump, or would dump for root alone.
+//
+// No record and no file tells that of every process: /proc cannot of root's, nor of one that has
+// gone. So this looks at the current task wherever its stack is about to be copied. An ordinary
+// process gets no report.
+//
+// Only raw tracepoints are used, since a program on a classic one can silence other tools' events.
+// clang-format off
+#include <linux/bpf.h>
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+// clang-format on
+
+#include "daemon/bpf/dump_report.h"
+
+#define KERNEL_TYPE __attribute__((preserve_access_index))
+
+enum { kNever = 0, kOwner = 1, kRoot = 2 };
+enum { kKernelThread = 0x00200000, kDumpableBits = 3, kDumpsPrivateMemory = 1 << 2 };
+// SIGQUIT to SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.
+static const __u32 kDumpingSignals = 0x830009f8;
+// A process that keeps changing its mind must not fill the ring.
+static const __u64 kRelaxAfterNs = 100000000;
+
+struct mm_struct {
+  unsigned long flags;
+} KERNEL_TYPE;
+
+// From Linux 6.18 the flags are a bitmap.
+typedef struct {
+  unsigned long __mm_flags[1];
+} KERNEL_TYPE mm_flags_t;
+
+struct mm_struct___bitmap {
+  mm_flags_t flags;
+} KERNEL_TYPE;
+
+enum task_dumpable { TASK_DUMPABLE_OFF };
+
+// Later kernels keep it here, and not in the flags.
+struct task_exec_state {
+  enum task_dumpable dumpable;
+} KERNEL_TYPE;
+
+typedef struct {
+  __u32 val;
+} KERNEL_TYPE kuid_t;
+
+struct cred {
+  kuid_t euid;
+} KERNEL_TYPE;
+
+struct task_struct {
+  unsigned int flags;
+  int tgid;
+  struct mm_struct* mm;
+  struct task_exec_state* exec_state;
+  struct task_struct* group_leader;
+  struct task_struct* real_parent;
+  const struct cred* real_cred;
+  __u64 start_time;
+  __u64 self_exec_id;
+} KERNEL_TYPE;
+
+struct reported {
+  __u64 start_time;  // These two tell one program from the next under the same pid.
+  __u64 exec_id;
+  __u64 time_ns;
+  __u64 dumpable;
+};
+
+// One that is forgotten is reported again.
+struct {
+  __uint(type, BPF_MAP_TYPE_LRU_HASH);
+  __uint(max_entries, 8192);
+  __type(key, int);
+  __type(value, struct reported);
+} reported SEC(".maps");
+
+// Without this flag the rings would be dropped when the daemon that added them exits.
+struct {
+  __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+  __uint(map_flags, BPF_F_PRESERVE_ELEMS);
+  __uint(key_size, sizeof(int));
+  __uint(value_size, sizeof(int));
+} rings SEC(".maps");
+
+static __always_inline unsigned long flags_of(struct mm_struct* mm) {
+  if (bpf_core_field_exists(mm->flags)) return mm->flags;
+  return ((struct mm_struct___bitmap*)mm)->flags.__mm_flags[0];
+}
+
+static __always_inline __u32 dumpable_of(struct task_struct* task) {
+  if (bpf_core_field_exists(task->exec_state)) return task->exec_state->dumpable;
+  return flags_of(task->mm) & kDumpableBits;
+}
+
+static __always_inline void look(void* context, int report_anyway) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  struct mm_struct* mm = task->mm;
+  if (!mm || (task->flags & kKernelThread)) return;
+  const __u32 dumpable = flags_of(mm) & kDumpsPrivateMemory ? dumpable_of(task) : kNever;
+  const int pid = task->tgid;
+  const struct reported* last = bpf_map_lookup_elem(&reported, &pid);
+  if (!last && dumpable == kOwner && !report_anyway) return;
+
+  struct reported now = {task->group_leader->start_time, task->self_exec_id, 0, dumpable};
+  const int known = last && last->start_time == now.start_time && last->exec_id == now.exec_id;
+  if (known && last->dumpable == dumpable && !report_anyway) return;
+  now.time_ns = bpf_ktime_get_ns();
+  if (known && !report_anyway && (dumpable == kOwner || last->dumpable == kNever) &&
+      now.time_ns - last->time_ns < kRelaxAfterNs) {
+    return;
+  }
+
+  // What a full ring refuses is tried again at the next look.
+  struct dump_report report = {dumpable, task->real_cred->euid.val};
+  if (bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, &report, sizeof report)) return;
+  if (dumpable == kOwner) {
+    bpf_map_delete_elem(&reported, &pid);
+  } else {
+    bpf_map_update_elem(&reported, &pid, &now, BPF_ANY);
+  }
+}
+
+// The sampling clock is such a timer, so this runs just before each sample.
+SEC("raw_tp/hrtimer_expire_entry")
+int before_sample(void* context) {
+  look(context, 0);
+  return 0;
+}
+
+// A process may change its mind and then sleep, with its samples still in a ring.
+SEC("raw_tp/sched_switch")
+int before_sleep(void* context) {
+  look(context, 0);
+  return 0;
+}
+
+// A process may be gone before /proc can tell its user.
+SEC("raw_tp/sched_process_exec")
+int after_exec(void* context) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  look(context, task->real_cred->euid.val != task->real_parent->real_cred->euid.val);
+  return 0;
+}
+
+SEC("raw_tp/signal_deliver")
+int at_signal(struct bpf_raw_tracepoint_args* context) {
+  const __u64 signal = context->args[0];
+  unsigned long handler = 1;  // The first field of struct k_sigaction.
+  bpf_probe_read_kernel(&handler, sizeof handler, (void*)context->args[2]);
+  look(context, handler == 0 && signal < 32 && (kDumpingSignals >> signal & 1));
+  return 0;
+}
+
+// For the events of function triggers, which go on to copy the stack since this returns 1.
+SEC("uprobe")
+int at_probe(void* context) {
+  look(context, 0);
+  return 1;
+}
+
+// The daemon runs this once, to see that a kernel has not moved the value elsewhere.
+SEC("raw_tp")
+int own_dumpable(void* context) {
+  (void)context;
+  return (int)dumpable_of(bpf_get_current_task_btf());
+}
+
+char kLicense[] SEC("license") = "GPL";

@@ -1,0 +1,22 @@
+// Reads the rings of the dump watch.
+#pragma once
+
+#include "daemon/capture/group.h"
+#include "itrace/state/state.pb.h"
+
+namespace itrace {
+
+// The loss that says when reports were dropped has this source.
+inline constexpr std::string_view kDumpWatch = "dump_watch";
+
+struct DumpReports {
+  // Does not move the rings' tails.
+  static DumpReports peek(const std::vector<Group*>& groups);
+
+  std::vector<state::Identity> reports;  // In time order.
+  // Where a ring was full: the time of the last report that it took.
+  std::optional<std::uint64_t> refused_since_ns;
+  std::vector<std::pair<const PerfEvent*, std::uint64_t>> tails;  // Once they are dealt with.
+};
+
+}  // namespace itrace

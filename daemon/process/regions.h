@@ -1,0 +1,21 @@
+// Keeps a process's chain of regions short.
+#pragma once
+
+#include "daemon/process/process.h"
+
+namespace itrace {
+
+// Replaces the chain with copies of `kept`, which may point into it.
+void rebuild_regions(Process& process, const std::vector<const Region*>& kept);
+
+// The regions of a process, without those that one made before `since_ns` had covered.
+std::vector<const Region*> visible_regions(const Process& process, std::uint64_t since_ns);
+
+// Whether a mapping of this kind may be a JIT compiler's, which makes thousands.
+bool may_be_compiled(std::uint64_t inode, std::string_view path);
+
+// Such regions say only that there is code. Once there are many, this joins them across their
+// smallest gaps. One that shares an address with a program or library stays as it is.
+void merge_compiled_regions(Process& process);
+
+}  // namespace itrace

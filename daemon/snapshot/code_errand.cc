@@ -1,0 +1,124 @@
+#include "daemon/snapshot/code_errand.h"
+
+#include <algorithm>
+
+#include "daemon/process/regions.h"
+#include "daemon/snapshot/selector.h"
+
+namespace itrace {
+
+CodeErrand::CodeErrand(Loop& loop, Tracker& tracker, CodeCache& code, SnapshotInput& input,
+                       Task progressed)
+    : loop_(loop),
+      tracker_(tracker),
+      code_(code),
+      input_(input),
+      progressed_(std::move(progressed)) {}
+
+CodeCache::Done CodeErrand::expect(std::function<void(const CodeHandle&)> use) {
+  ++awaited_;
+  return [&loop = loop_, weak = weak_from_this(), use = std::move(use)](CodeHandle code) {
+    loop.post([weak, use, code = std::move(code)] {
+      const auto errand = weak.lock();
+      if (!errand) return;
+      use(code);
+      if (--errand->awaited_ == 0) errand->progressed_();
+    });
+  };
+}
+
+void CodeErrand::start(const v1::Snapshot& header, const Mentions& mentions) {
+  std::set<std::int32_t> pids;
+  for (const auto& [tid, mention] : mentions) {
+    if (mention.ran_code) pids.insert(mention.pid);
+  }
+  Selector selector{header, input_.privacy.exclude, input_.processes, {}};
+  std::unordered_set<const Region*> seen;
+  std::unordered_set<const CodeFile*> listed;
+  for (const bool culprit : {true, false}) {
+    Files& round = rounds_.emplace_back();
+    for (const auto& [pid, programs] : input_.processes.by_pid) {
+      for (const Process& process : programs) {
+        if (!pids.contains(pid) || selector.is_culprit(&process, pid) != culprit ||
+            !selector.keeps(process))
+          continue;
+        bool compiles = false;
+        for (const Region* region : process.unseen_regions(seen)) {
+          compiles |= may_be_compiled(region->file->inode, region->file->path);
+          if (region->file->inode != 0 && listed.insert(region->file.get()).second) {
+            round.push_back(ProcessTable::Unsaved::of(process, *region));
+          }
+        }
+        if (compiles && &process == &programs.back()) ask_for_jit_map(process);
+      }
+    }
+  }
+}
+
+void CodeErrand::ask_for_jit_map(const Process& process) {
+  if (!process.uid) return;
+  code_.save_jit_map(
+      {.pid = process.pid,
+       .tid = process.living_tid(),
+       .namespace_pid = process.namespace_pid != 0 ? process.namespace_pid : process.pid,
+       .uid = *process.uid,
+       .gid = process.gid,
+       .born_at_ns = process.born_ns != 0 ? tracker_.wall_time(process.born_ns) : 0},
+      expect([this, pid = process.pid](const CodeHandle& code) { input_.jit_maps[pid] = code; }));
+}
+
+// Many mappings of one file are one request.
+void CodeErrand::secure(const Files& files) {
+  std::map<std::pair<const SavedCode*, std::uint64_t>, std::size_t> places;
+  Files distinct;
+  std::vector<std::vector<const CodeFile*>> sharers;
+  for (const ProcessTable::Unsaved& each : files) {
+    const CodeHandle& code = each.file->code;
+    if (!code->problem.empty() && !code->lacked_room) continue;
+    const auto [place, added] = places.try_emplace({code.get(), each.file->inode}, distinct.size());
+    if (added) {
+      distinct.push_back({each.file, {}});
+      sharers.emplace_back();
+    }
+    distinct[place->second].mappers.push_back(each.mappers.front());
+    sharers[place->second].push_back(each.file.get());
+  }
+  tracker_.secure(distinct, [&](std::size_t index) {
+    return expect([this, same = std::move(sharers[index])](const CodeHandle& code) {
+      for (const CodeFile* file : same) input_.code[file] = code;
+    });
+  });
+}
+
+bool CodeErrand::advance() {
+  while (true) {
+    const auto saved = std::partition(being_saved_.begin(), being_saved_.end(),
+                                      [](const auto& each) { return !each.file->code; });
+    secure({saved, being_saved_.end()});
+    being_saved_.erase(saved, being_saved_.end());
+    if (awaited_ != 0 || !being_saved_.empty()) return false;
+    if (rounds_.empty()) return true;
+
+    being_saved_ = std::move(rounds_.front());
+    rounds_.pop_front();
+    for (const ProcessTable::Unsaved& each : being_saved_) {
+      if (!each.file->code) code_.hurry(each.file->inode);
+    }
+    if (!rounds_.empty()) continue;
+    code_.save_vdso(expect([this](const CodeHandle& code) { input_.vdso = code; }));
+    code_.save_kernel_symbols(expect([this](const CodeHandle& code) { input_.kernel = code; }));
+  }
+}
+
+void CodeErrand::conclude() {
+  std::unordered_set<const Region*> seen;
+  for (const auto& [pid, programs] : input_.processes.by_pid) {
+    for (const Process& process : programs) {
+      for (const Region* region : process.unseen_regions(seen)) {
+        input_.code.try_emplace(region->file.get(), region->file->code);
+      }
+    }
+  }
+}
+
+}  // namespace itrace

@@ -1,0 +1,42 @@
+// Gets the code that one snapshot needs, and keeps it in the store for as long as its input lives.
+// Loop thread only.
+#pragma once
+
+#include <deque>
+
+#include "daemon/process/tracker.h"
+#include "daemon/snapshot/input.h"
+
+namespace itrace {
+
+// The process that fired the trigger is served first, since the room may not do for everybody.
+class CodeErrand : public std::enable_shared_from_this<CodeErrand> {
+ public:
+  // `input` must outlive the errand. Its processes and privacy rules are read, and its code is set.
+  CodeErrand(Loop& loop, Tracker& tracker, CodeCache& code, SnapshotInput& input, Task progressed);
+
+  void start(const v1::Snapshot& header, const Mentions& mentions);
+  // Takes the steps that saved code allows, and tells whether all is done.
+  bool advance();
+  // Gives every other file whatever the table has for it.
+  void conclude();
+
+ private:
+  using Files = std::vector<ProcessTable::Unsaved>;
+
+  void ask_for_jit_map(const Process& process);
+  void secure(const Files& files);
+  // Runs `use` on the loop, unless the errand has gone.
+  CodeCache::Done expect(std::function<void(const CodeHandle&)> use);
+
+  Loop& loop_;
+  Tracker& tracker_;
+  CodeCache& code_;
+  SnapshotInput& input_;
+  Task progressed_;
+  std::deque<Files> rounds_;
+  Files being_saved_;  // Of the round in progress.
+  int awaited_ = 0;
+};
+
+}  // namespace itrace

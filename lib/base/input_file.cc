@@ -1,0 +1,32 @@
+#include "lib/base/input_file.h"
+
+#include <sys/stat.h>
+
+namespace itrace {
+namespace {
+
+auto& chosen_opener() {
+  static std::function<Result<UniqueFd>(const std::string&)> opener;
+  return opener;
+}
+
+}  // namespace
+
+Result<UniqueFd> open_regular_file(const std::string& path) {
+  if (chosen_opener()) {
+    if (auto file = chosen_opener()(path)) return file;
+  }
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) {
+    const int cause = errno;
+    return fail_errno(cause, "opening " + path);
+  }
+  if (!S_ISREG(status.st_mode)) return fail(EINVAL, path + " is not a regular file");
+  return open_file(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+}
+
+void open_files_through(std::function<Result<UniqueFd>(const std::string&)> opener) {
+  chosen_opener() = std::move(opener);
+}
+
+}  // namespace itrace
