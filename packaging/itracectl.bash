@@ -13,7 +13,7 @@ _itracectl() {
   local program=$1 current=$2 previous=$3 command=() socket=() index word
   local commands='status doctor watch pause resume lend snapshot list info get pin unpin delete
     trigger show export perf'
-  local fields='pid= tid= comm= exe= uid= unit= cgroup= container_id= pod_uid='
+  local fields='pid= tid= comm= exe= uid= unit= user_unit= cgroup= container_id= pod_uid='
   COMPREPLY=()
 
   for ((index = 1; index < COMP_CWORD; index++)); do

@@ -7,9 +7,9 @@
 #include "client/itracectl/commands.h"
 #include "client/itracectl/export_target.h"
 #include "client/itracectl/progress.h"
-#include "client/itracectl/source.h"
+#include "client/itracectl/reading.h"
 #include "lib/base/text.h"
-#include "lib/decode/source.h"
+#include "lib/decode/sample_choice.h"
 #include "lib/decode/unwind/folded.h"
 
 namespace itrace::ctl {
@@ -25,7 +25,7 @@ constexpr const char* kDetails = R"(Formats:
   instructions  "TID 0xADDRESS"; likewise
   lldb          a folder with trace.json, for LLDB's `trace load`
 The last three need Intel PT. TIME is seconds as they are printed, +2ms from the start, -2ms from
-the end, or a date and time.
+the end, or a date and time. With a MATCH, "latest" is the latest snapshot that matches.
 
 Examples:
   itracectl export latest --format perfetto -o crash.pftrace
@@ -37,11 +37,6 @@ Result<unsigned> parse_jobs(const Invocation& call) {
   const auto jobs = parse_number<unsigned>(call.value("--jobs"));
   if (jobs.value_or(0) == 0) return wrong_usage("--jobs must be a whole number above zero");
   return *jobs;
-}
-
-Result<LocalSource> locate(const Globals& globals, const std::string& name) {
-  if (name == "-") return LocalSource{name, nullptr};
-  return resolve_source(globals, name);
 }
 
 Result<> check_contents(const Invocation& call, const ExportJob& job) {
@@ -61,37 +56,50 @@ Result<> check_contents(const Invocation& call, const ExportJob& job) {
   return {};
 }
 
-Result<> write_stream(const std::string& format, const ExportJob& job, const std::string& path) {
-  ITRACE_TRY(target, ExportFile::open(path));
-  const auto write = [fd = target.fd()](std::string_view text) {
-    return write_all(fd, bytes_of(text));
-  };
+Result<> write_stream(const std::string& format, const ExportJob& job, int fd) {
+  const auto write = [fd](std::string_view text) { return write_all(fd, bytes_of(text)); };
   if (format == "folded") {
-    ITRACE_CHECK(decode::write_folded(job.recording, job.symbols, job.filter, job.options, write));
-    return target.commit();
+    return decode::write_folded(job.recording, job.symbols, job.filter, job.options, write);
   }
   decode::Output output{write};
   if (format == "perfetto") decode::export_perfetto(job, output);
   if (format == "chrome") decode::export_chrome(job, output);
   if (format == "calls") decode::export_calls(job, output);
   if (format == "instructions") decode::export_instructions(job, output);
-  ITRACE_CHECK(output.finish());
-  return target.commit();
+  return output.finish();
 }
 
-// `path` is a folder to make, or the description's own name, with its files in a folder beside it.
-Result<> write_bundle(const ExportJob& job, const std::string& path) {
-  constexpr std::string_view kJson = ".json";
-  const bool named = path.ends_with(kJson);
-  const std::string folder = named ? path.substr(0, path.size() - kJson.size()) + ".files" : path;
-  ITRACE_TRY(files, ExportFolder::create(folder));
-  ITRACE_TRY(text, decode::export_lldb(job, files.fd(),
-                                       named ? std::string(base_name(folder)) + "/" : ""));
-  ITRACE_TRY(description, ExportFile::open(named ? path : folder + "/trace.json"));
-  ITRACE_CHECK(write_all(description.fd(), bytes_of(text)));
-  ITRACE_CHECK(description.commit());
-  files.keep();
+Result<> write_export(const std::string& format, const ExportJob& job, const std::string& path) {
+  enum Task : std::uint8_t { kOpenBundleFile, kCommit };
+  const bool bundle = format == "lldb";
+  ITRACE_TRY(target, bundle ? ExportTarget::open_bundle(path) : ExportTarget::open(path));
+  Deputy::Orders orders = orders_to_read(job.recording);
+  orders.tasks = {
+      [&](const std::string& name) { return target.open_in_bundle(name); },
+      [&](const std::string& /*none*/) { return target.commit().map([] { return UniqueFd{}; }); }};
+  orders.clean_up = [&] { target.discard(); };
+  ITRACE_TRY(deputy, Deputy::appoint(std::move(orders)));
+  if (bundle) {
+    const auto open = [&](const std::string& name) { return deputy->run(kOpenBundleFile, name); };
+    ITRACE_TRY(description, decode::export_lldb(job, open, target.bundle_prefix()));
+    ITRACE_CHECK(write_all(target.fd(), bytes_of(description)));
+  } else {
+    ITRACE_CHECK(write_stream(format, job, target.fd()));
+  }
+  ITRACE_CHECK(deputy->run(kCommit));
   return {};
+}
+
+void warn_of_omissions(const Invocation& call, const Reading& reading) {
+  using Use = decode::SampleChoice::Use;
+  for (const decode::Loss& loss : reading.recording->losses) {
+    if (loss.source == "file") complain(fmt::format("{}: {}", call.value("SOURCE"), loss.detail));
+  }
+  const std::string format = call.value("--format");
+  if (format != "folded" && format != "perfetto" && format != "chrome") return;
+  const decode::SampleChoice choice{*reading.recording,
+                                    format == "folded" ? Use::kCount : Use::kChart};
+  for (const std::string& sentence : choice.left_out(reading.filter)) complain(sentence);
 }
 
 Result<int> run_export(const Invocation& call) {
@@ -106,30 +114,21 @@ Result<int> run_export(const Invocation& call) {
   }
   ITRACE_TRY(jobs, parse_jobs(call));
 
-  const std::string name = call.value("SOURCE");
-  ITRACE_TRY(source, locate(call.globals, name));
-  if (is_same_file(source.path, path)) {
+  ITRACE_TRY(reading, open_reading(call));
+  if (is_same_file(reading.source.path, path)) {
     return wrong_usage("-o names the recording itself", "choose another file");
   }
-  ITRACE_TRY(recording, decode::open_recording(source.path));
-  const auto filter = decode::Filter::create(
-      *recording,
-      {call.values("MATCH"), call.value("--last"), call.value("--from"), call.value("--to")});
-  if (!filter) return wrong_usage(filter.error());
-  for (const decode::Loss& loss : recording->losses) {
-    if (loss.source == "file") complain(fmt::format("{}: {}", name, loss.detail));
-  }
+  warn_of_omissions(call, reading);
 
-  const decode::SymbolIndex symbols{*recording};
-  ExportJob job{*recording, symbols, *filter, {}};
+  const decode::SymbolIndex symbols{*reading.recording};
+  ExportJob job{*reading.recording, symbols, reading.filter, {}};
   ITRACE_CHECK(check_contents(call, job));
   job.options.jobs = jobs;
   Progress progress{"Exporting"};
   if (!to_terminal) {
     job.options.progress = [&](auto done, auto total) { progress.update(done, total); };
   }
-  const Result<> written =
-      format == "lldb" ? write_bundle(job, path) : write_stream(format, job, path);
+  const Result<> written = write_export(format, job, path);
   // A reader that has seen enough, such as head, is no failure.
   if (!written && written.error().code != EPIPE) {
     return fail_in(path.empty() ? "standard output" : path, written.error());

@@ -17,20 +17,20 @@ std::string temporary_name(const std::string& path) {
 
 }  // namespace
 
-Result<ExportFile> ExportFile::open(const std::string& path) {
-  ExportFile file;
+Result<ExportTarget> ExportTarget::open(const std::string& path, mode_t mode) {
+  ExportTarget file;
   if (path.empty()) return file;
   struct stat status {};
   // A link is written through, so that /dev/stdout is not replaced.
   if (::lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    file.fd_.reset(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    file.fd_.reset(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));
   } else {
     const std::string folder = path.substr(0, path.size() - base_name(path).size()) + ".";
     file.path_ = path;
-    file.fd_.reset(::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+    file.fd_.reset(::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, mode));
     if (!file.fd_ || ::access("/proc/self/fd", X_OK) != 0) {
       const std::string name = temporary_name(path);
-      file.fd_.reset(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      file.fd_.reset(::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       if (file.fd_) file.temporary_ = name;
     }
   }
@@ -38,17 +38,48 @@ Result<ExportFile> ExportFile::open(const std::string& path) {
   return file;
 }
 
-ExportFile::ExportFile(ExportFile&& other) noexcept
-    : fd_(std::move(other.fd_)),
-      path_(std::move(other.path_)),
-      temporary_(std::exchange(other.temporary_, {})) {}
-
-ExportFile::~ExportFile() {
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+Result<ExportTarget> ExportTarget::open_bundle(const std::string& path) {
+  constexpr std::string_view kJson = ".json";
+  const bool named = path.ends_with(kJson);
+  const std::string folder = named ? path.substr(0, path.size() - kJson.size()) + ".files" : path;
+  const bool created = ::mkdir(folder.c_str(), 0700) == 0;
+  if (!created && errno != EEXIST) return fail_errno(errno, "creating it");
+  ITRACE_TRY(fd, open_file(folder, O_RDONLY | O_DIRECTORY));
+  if (const auto names = list_folder(fd.get()); !names || !names->empty()) {
+    return fail(EEXIST, fmt::format("the folder {} is not empty", folder), "name a new one");
+  }
+  // Somebody else's folder stays as it is. The files in it are private all the same.
+  ::fchmod(fd.get(), 0700);
+  auto target = open(named ? path : folder + "/trace.json", 0600);
+  if (!target) {
+    if (created) ::rmdir(folder.c_str());
+    return target;
+  }
+  target->folder_ = std::move(fd);
+  if (created) target->created_ = folder;
+  if (named) target->prefix_ = std::string(base_name(folder)) + "/";
+  return target;
 }
 
-Result<> ExportFile::commit() {
-  if (path_.empty()) return {};
+Result<UniqueFd> ExportTarget::open_in_bundle(const std::string& name) const {
+  if (!folder_ || name != base_name(name)) return fail(EINVAL, "that is no file of a bundle");
+  ITRACE_TRY(file, open_at(folder_.get(), name,
+                           O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK, 0600));
+  // The folder's owner could have put a file of their own there.
+  struct stat status {};
+  struct stat ours {};
+  if (::fstat(file.get(), &status) != 0 || status.st_nlink != 1 || ::fstat(fd(), &ours) != 0 ||
+      status.st_uid != ours.st_uid) {
+    return fail(EEXIST, name + " was put in the folder by somebody else", "name a new folder");
+  }
+  return std::move(file);
+}
+
+Result<> ExportTarget::commit() {
+  if (path_.empty()) {
+    folder_.reset();
+    return {};
+  }
   if (temporary_.empty()) {
     const std::string name = temporary_name(path_);
     if (::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", fd_.get()).c_str(), AT_FDCWD,
@@ -59,26 +90,15 @@ Result<> ExportFile::commit() {
   }
   if (std::rename(temporary_.c_str(), path_.c_str()) != 0) return fail_errno(errno, "creating it");
   temporary_.clear();
+  folder_.reset();
   return {};
 }
 
-Result<ExportFolder> ExportFolder::create(const std::string& path) {
-  const bool created = ::mkdir(path.c_str(), 0700) == 0;
-  if (!created && errno != EEXIST) return fail_errno(errno, "creating it");
-  ITRACE_TRY(fd, open_file(path, O_RDONLY | O_DIRECTORY));
-  if (const auto names = list_folder(fd.get()); !names || !names->empty()) {
-    return fail(EEXIST, fmt::format("the folder {} is not empty", path), "name a new one");
-  }
-  ExportFolder folder;
-  folder.fd_ = std::move(fd);
-  if (created) folder.created_ = path;
-  return folder;
-}
-
-ExportFolder::~ExportFolder() {
-  if (!fd_) return;
-  for (const std::string& name : list_folder(fd_.get()).value_or(std::vector<std::string>{})) {
-    ::unlinkat(fd_.get(), name.c_str(), 0);
+void ExportTarget::discard() {
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+  if (!folder_) return;
+  for (const std::string& name : list_folder(folder_.get()).value_or(std::vector<std::string>{})) {
+    ::unlinkat(folder_.get(), name.c_str(), 0);
   }
   if (!created_.empty()) ::rmdir(created_.c_str());
 }

@@ -53,8 +53,9 @@ std::string about_process(const v1::Snapshot& snapshot) {
   }
   text += field("Command Line", joined(trigger.command_line())) +
           field("Executable", trigger.exe()) + field("Control Group", trigger.cgroup()) +
-          field("Unit", trigger.unit()) + field("Container", trigger.container_id()) +
-          field("Pod", trigger.pod_uid());
+          field("Unit", trigger.unit()) + field("User Unit", trigger.user_unit()) +
+          field("Withheld", trigger.memory_withheld()) +
+          field("Container", trigger.container_id()) + field("Pod", trigger.pod_uid());
   if (trigger.kind() == "crash") {
     std::string boot = snapshot.host().boot_id();
     std::erase(boot, '-');
@@ -91,9 +92,10 @@ std::string about_snapshot(const v1::Snapshot& snapshot) {
     text += field("Host", fmt::format("{}, Linux {}, {}", host.hostname(), host.kernel_release(),
                                       count_of(host.cpu_count(), "CPU")));
   }
-  return text + field("Storage",
-                      fmt::format("{} ({}{})", snapshot.path(), format_size(snapshot.size_bytes()),
-                                  snapshot.pinned() ? ", pinned" : ""));
+  return text + field("Storage", fmt::format("{} ({}{}{})", snapshot.path(),
+                                             format_size(snapshot.size_bytes()),
+                                             snapshot.pinned() ? ", pinned" : "",
+                                             snapshot.root_only() ? ", for root alone" : ""));
 }
 
 std::string about_contents(const v1::Snapshot& snapshot) {

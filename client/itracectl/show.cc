@@ -3,11 +3,11 @@
 
 #include "client/itracectl/commands.h"
 #include "client/itracectl/progress.h"
+#include "client/itracectl/reading.h"
+#include "client/itracectl/show/pager.h"
 #include "client/itracectl/show/report.h"
 #include "client/itracectl/show/report_text.h"
-#include "client/itracectl/source.h"
 #include "lib/base/text.h"
-#include "lib/decode/source.h"
 #include "lib/snapshot/manifest.h"
 
 namespace itrace::ctl {
@@ -20,12 +20,12 @@ Result<int> run_show(const Invocation& call) {
     options.jobs = parse_number<unsigned>(call.value("--jobs")).value_or(0);
     if (options.jobs == 0) return wrong_usage("--jobs needs a number of 1 or more");
   }
-  ITRACE_TRY(source, resolve_source(call.globals, call.value("SOURCE")));
-  ITRACE_TRY(recording, decode::open_recording(source.path));
-  const auto filter = decode::Filter::create(
-      *recording,
-      {call.values("MATCH"), call.value("--last"), call.value("--from"), call.value("--to")});
-  if (!filter) return wrong_usage(filter.error());
+  ITRACE_TRY(reading, open_reading(call));
+  const show::Pager pager;
+  Deputy::Orders orders = orders_to_read(*reading.recording);
+  orders.tasks = {
+      [&](const std::string& /*none*/) { return pager.run().map([] { return UniqueFd{}; }); }};
+  ITRACE_TRY(deputy, Deputy::appoint(std::move(orders)));
 
   std::optional<Progress> progress{std::in_place, "Decoding"};
   options.progress = [&](std::uint64_t done, std::uint64_t total) {
@@ -35,12 +35,15 @@ Result<int> run_show(const Invocation& call) {
     progress.reset();
     if (call.globals.json) return print(to_json(result));
     const auto screen = show::Screen::of_output();
-    show::display(make_page(result, screen, options.full), screen, !call.has("--no-pager"));
+    const show::Page page = make_page(result, screen, options.full);
+    const bool needs_pager =
+        screen.terminal && page.height() >= screen.rows && !call.has("--no-pager");
+    if (!needs_pager || !pager.load(page.text()) || !deputy->run(0)) print(page.text());
   };
   if (call.has("--summary")) {
-    present(show::make_summary(*recording, *filter, options), show::summary_page);
+    present(show::make_summary(*reading.recording, reading.filter, options), show::summary_page);
   } else {
-    present(show::make_report(*recording, *filter, options), show::report_page);
+    present(show::make_report(*reading.recording, reading.filter, options), show::report_page);
   }
   return kExitDone;
 }
@@ -54,7 +57,8 @@ Command show_command() {
       .details =
           "A crash shows its stack, the calls or samples that led to it, and the other threads.\n"
           "An overrun deadline shows what its thread did and waited for. Any other snapshot\n"
-          "shows the busiest processes, the hottest stacks and the longest waits.\n\n"
+          "shows the busiest processes, the hottest stacks and the longest waits.\n"
+          "With a MATCH, \"latest\" is the latest snapshot that matches.\n\n"
           "Examples:\n"
           "  itracectl show latest\n"
           "  itracectl show latest unit=nginx.service --last 200ms\n"

@@ -11,6 +11,7 @@
 #include "client/itracectl/output.h"
 #include "client/itracectl/since.h"
 #include "lib/base/text.h"
+#include "lib/snapshot/coverage.h"
 
 namespace itrace::ctl {
 namespace {
@@ -98,6 +99,9 @@ Result<int> take(const Invocation& given) {
     ITRACE_TRY(snapshot, client.take(request));
     const std::string id = printable(snapshot.id());
     Report outcome = report(snapshot, id + "\n");
+    if (const std::string text = describe_shortfall(snapshot); !text.empty()) {
+      complain(several ? client.host() + ": " + text : text);
+    }
     if (fetches) {
       fetch(client, snapshot, several ? file_for(output, client.host(), id) : output, outcome);
     } else if (!several && !given.globals.json) {

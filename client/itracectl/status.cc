@@ -5,6 +5,7 @@
 #include "client/itracectl/describe.h"
 #include "client/itracectl/hosts.h"
 #include "client/itracectl/output.h"
+#include "lib/base/text.h"
 
 namespace itrace::ctl {
 namespace {
@@ -28,6 +29,15 @@ std::string describe_crash_detection(const v1::Status& status) {
          (detail.empty() ? "" : " (" + detail + ")");
 }
 
+std::string describe_history(const v1::Status& status) {
+  std::vector<std::string> parts;
+  for (const v1::SourceStatus& source : status.sources()) {
+    if (!source.rings().empty())
+      parts.push_back(format_ns(source.history_ns()) + " of " + source.name());
+  }
+  return parts.empty() ? "none" : "the last " + join(parts, ", ");
+}
+
 std::string overview(const v1::Status& status) {
   const v1::MemoryStatus& memory = status.memory();
   const v1::StoreStatus& store = status.store();
@@ -36,9 +46,10 @@ std::string overview(const v1::Status& status) {
     text += field("Until", format_time_and_age(status.paused_until().seconds()));
   }
   if (status.has_recording_since()) {
-    text += field("History since", format_time_and_age(status.recording_since().seconds()) +
-                                       (status.adopted() ? ", kept through a restart" : ""));
+    text += field("Started", format_time_and_age(status.recording_since().seconds()) +
+                                 (status.adopted() ? ", kept through a restart" : ""));
   }
+  text += field("History", describe_history(status));
   text +=
       field("Daemon",
             fmt::format("itraced {} on {}, pid {}, {}", status.host().itraced_version(),
@@ -78,6 +89,18 @@ std::string source_table(const v1::Status& status) {
   return table.text();
 }
 
+std::string privacy_table(const v1::Status& status) {
+  Table table{{"PRIVACY", "RULE", ">MATCHED", ">RUNNING"}};
+  for (const v1::PrivacyRule& rule : status.privacy_rules()) {
+    table.add(
+        {rule.list(),
+         rule.match(),
+         {std::to_string(rule.matched()), rule.matched() == 0 ? Colour::kYellow : Colour::kPlain},
+         std::to_string(rule.running())});
+  }
+  return table.text();
+}
+
 std::string gap_table(const v1::Status& status) {
   Table table{{">GAP BEGAN", ">LASTED", "CAUSE"}};
   const std::uint64_t now = status.clock().perf_ns();
@@ -97,6 +120,7 @@ Result<Report> show_status(Client& client) {
   ITRACE_TRY(status, client.status());
   std::string text = overview(status) + "\n" + source_table(status);
   if (!status.triggers().empty()) text += "\n" + trigger_table(status.triggers());
+  if (!status.privacy_rules().empty()) text += "\n" + privacy_table(status);
   if (!status.losses().empty()) text += "\n" + gap_table(status);
   return report(status, text);
 }

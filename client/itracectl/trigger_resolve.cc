@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "client/itracectl/commands.h"
+#include "client/itracectl/deputy.h"
 #include "client/itracectl/output.h"
 #include "itrace/v1/doctor.pb.h"
 #include "lib/base/text.h"
@@ -13,6 +14,10 @@ namespace {
 
 // The daemon reads this output, for the function triggers of its configuration.
 Result<int> resolve(const Invocation& given) {
+  Deputy::Orders orders;
+  orders.files = {given.value("BINARY")};
+  const auto deputy = Deputy::appoint(std::move(orders));
+  if (!deputy) return fail(deputy.error());
   ITRACE_TRY(entries, decode::find_function(given.value("BINARY"), given.value("FUNCTION")));
   v1::FunctionEntries answer;
   std::string lines;

@@ -5,7 +5,8 @@ pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 # The model of a recording, and the readers that fill it in.
 itrace_library(itrace_recording
   SOURCES address_space.cc code_file.cc elf_layout.cc filter.cc packet_scanner.cc packet_writer.cc
-          recording.cc scratch.cc source.cc sources/builder.cc sources/bundle_reader.cc
+          recording.cc sample_choice.cc scratch.cc source.cc sources/builder.cc
+          sources/bundle_reader.cc
           sources/code_finder.cc sources/perf_fields.cc sources/perf_file.cc sources/perf_reader.cc
           sources/perf_trace.cc sources/snapshot_reader.cc
   USES itrace_base itrace_snapshot itrace_proto_snapshot nlohmann_json::nlohmann_json

@@ -39,6 +39,8 @@ struct Process {
   Time end = kForever;
   // Left out of a narrowed snapshot: it may show in switches and in the trace, but has no code.
   bool omitted = false;
+  // Why some of its samples have no stack memory and no registers, if so.
+  std::string memory_withheld;
   std::vector<std::pair<Time, AddressSpace>> spaces;  // By time.
 
   AddressSpace space_at(Time time) const;
@@ -165,7 +167,7 @@ struct Recording {
   std::string architecture;  // As uname has it. Empty if unknown.
   // Add it to a Time for nanoseconds since 1970.
   std::optional<std::int64_t> wall_offset;
-  // The first and last moment of any sample, switch or trace.
+  // The first and last moment of any sample, switch or trace. A snapshot lasts until it was taken.
   Time start = 0;
   Time end = 0;
 

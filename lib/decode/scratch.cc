@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "lib/base/input_file.h"
 #include "lib/base/units.h"
 
 namespace itrace::decode {
@@ -25,13 +26,7 @@ std::string name_pattern() {
 }  // namespace
 
 Result<Mapping> map_regular_file(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) {
-    const int cause = errno;
-    return fail_errno(cause, "opening " + path);
-  }
-  if (!S_ISREG(status.st_mode)) return fail(EINVAL, path + " is not a regular file");
-  ITRACE_TRY(fd, open_file(path, O_RDONLY | O_NONBLOCK));
+  ITRACE_TRY(fd, open_regular_file(path));
   return Mapping::of_file(fd.get());
 }
 

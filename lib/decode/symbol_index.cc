@@ -1,10 +1,21 @@
 #include "lib/decode/symbol_index.h"
 
+#include <set>
+
 namespace itrace::decode {
 
 SymbolIndex::SymbolIndex(const Recording& recording)
     : recording_(recording), files_(recording.files.size()) {
-  for (const auto& [pid, path] : recording.jit_maps) jit_maps_[pid] = SymbolFile::jit_map(path);
+  // A map was written by the last program that had its pid.
+  std::set<std::int32_t> seen;
+  for (auto process = recording.processes.rbegin(); process != recording.processes.rend();
+       ++process) {
+    const auto map = recording.jit_maps.find(process->pid);
+    if (map != recording.jit_maps.end() && !process->spaces.empty() &&
+        seen.insert(process->pid).second) {
+      jit_maps_[&*process] = SymbolFile::jit_map(map->second);
+    }
+  }
   if (!recording.kallsyms_path.empty()) kernel_ = SymbolFile::kallsyms(recording.kallsyms_path);
 }
 
@@ -13,7 +24,7 @@ Place SymbolIndex::user(const Process& process, AddressSpace space, std::uint64_
   if (segment != nullptr && !segment->file->anonymous()) {
     return {segment, of(*segment->file), segment->offset_of(address)};
   }
-  const auto jit = jit_maps_.find(process.pid);
+  const auto jit = jit_maps_.find(&process);
   return {segment, jit != jit_maps_.end() ? jit->second.get() : nullptr, address};
 }
 

@@ -38,7 +38,7 @@ class SymbolIndex {
 
   const Recording& recording_;
   mutable std::deque<Slot> files_;  // By CodeFile::index().
-  std::map<std::int32_t, std::unique_ptr<SymbolFile>> jit_maps_;
+  std::map<const Process*, std::unique_ptr<SymbolFile>> jit_maps_;
   std::unique_ptr<SymbolFile> kernel_;
 };
 

@@ -76,8 +76,10 @@ _SOURCE_
 	JSON file of an LLDB trace bundle.
 
 _MATCH_
-	_FIELD_=_GLOB_, over *pid*, *tid*, *comm*, *exe*, *uid*, *unit*, *cgroup*,
-	*container_id* and *pod_uid*. A bare word is a pid, a name or a path.
+	_FIELD_=_GLOB_, over *pid*, *tid*, *comm*, *exe*, *uid*, *unit*,
+	*user_unit*, *cgroup*, *container_id* and *pod_uid*. A number may be a range.
+	A bare word is a pid, a path, a unit or a name. With a _MATCH_, *show* and
+	*export* take *latest* to be the latest snapshot that matches.
 
 # ENVIRONMENT
 
@@ -86,6 +88,9 @@ _MATCH_
 
 *NO_COLOR*, *PAGER*
 	How output appears on a terminal.
+
+*ITRACE_DEBUG_PATH*
+	Folders of debug files, with colons between, in place of _/usr/lib/debug_.
 
 *DEBUGINFOD_URLS*
 	Servers to ask for debug information.

@@ -28,8 +28,10 @@ def show_as_stranger(archive):
         client = shutil.copy(BUILD / "bin" / "itracectl", folder)
         os.chmod(copy := shutil.copy(archive, folder), 0o644)
         nobody = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+        # The guest has no debug files, and the host may have those of the same libc.
+        variables = {"TZ": "UTC", "ITRACE_SOCKET": f"{folder}/none", "ITRACE_DEBUG_PATH": folder}
         return subprocess.run([client, "show", copy], check=True, stdout=subprocess.PIPE, text=True,
-                              env={"TZ": "UTC", "ITRACE_SOCKET": f"{folder}/none"}, **nobody).stdout
+                              env=variables, **nobody).stdout
 
 
 @pytest.mark.parametrize("mode", ["", "thread"])

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "client/itracectl/show/operand.h"
+#include "client/itracectl/show/runtime.h"
 #include "client/itracectl/show/sections.h"
 #include "lib/decode/unwind/machine_state.h"
 
@@ -42,8 +43,8 @@ constexpr std::array<Meaning, 15> kMeanings{{
     {SIGXFSZ, 0, "It wrote past its limit of file size"},
 }};
 
-// Why the runtime aborts, by a function on the stack. The first that is there counts.
-constexpr std::array<std::pair<std::string_view, const char*>, 13> kAborts{{
+// Why the runtime aborts, by a function that led to it. The first that is there counts.
+constexpr std::array<std::pair<std::string_view, const char*>, 9> kAborts{{
     {"__assert_fail", "An assertion failed."},
     {"std::__glibcxx_assert_fail", "A check in the C++ library failed."},
     {"__stack_chk_fail", "A function's stack frame was overwritten."},
@@ -53,10 +54,12 @@ constexpr std::array<std::pair<std::string_view, const char*>, 13> kAborts{{
     {"__cxa_rethrow", "A C++ exception was thrown and not caught."},
     {"std::terminate", "It called std::terminate."},
     {"malloc_printerr", "The allocator found a double free, a bad pointer or a corrupt heap."},
+}};
+// These say so only where nothing but the C library lies between them and abort.
+constexpr std::array<std::pair<std::string_view, const char*>, 3> kAllocatorAborts{{
     {"free", "The allocator found a double free, a bad pointer or a corrupt heap."},
     {"cfree", "The allocator found a double free, a bad pointer or a corrupt heap."},
     {"malloc", "The allocator found a corrupt heap."},
-    {"abort", "It called abort."},
 }};
 
 // The function that a caller's direct call named. It has no frame if it ended in a jump, as
@@ -76,24 +79,39 @@ const decode::Function* callee_of(const decode::StackFrame& caller, const Sample
   return place.symbols != nullptr ? place.symbols->find(place.position) : nullptr;
 }
 
-const char* abort_reason(Inquiry& inquiry, const Report::Stack& stack) {
-  std::set<std::string_view> called;
-  const auto note = [&](std::string_view name) {
-    if (name.starts_with("__GI_")) name.remove_prefix(std::string_view{"__GI_"}.size());
-    called.insert(name.substr(0, name.find("@plt")));
-  };
-  for (const Report::Frame& frame : stack.frames()) note(frame.function());
-  if (const auto& sample = inquiry.recording().trigger_sample) {
-    const auto& frames = inquiry.unwinder().unwind_user(*sample).frames;
-    for (std::size_t i = 1; i < frames.size(); ++i) {
-      if (const auto* callee = callee_of(frames[i], *sample, inquiry.symbols()))
-        note(callee->name());
+std::string_view plain(std::string_view name) {
+  if (name.starts_with("__GI_")) name.remove_prefix(std::string_view{"__GI_"}.size());
+  return name.substr(0, name.find("@plt"));
+}
+
+// Null unless the thread is inside abort: a SIGABRT from outside finds it anywhere, as in malloc.
+// Code that a signal interrupted is likewise not to blame for what the handler did.
+const char* abort_reason(Inquiry& inquiry, const Sample& sample) {
+  const auto& frames = inquiry.unwinder().unwind_user(sample).frames;
+  auto frame = std::find_if(frames.begin(), frames.end(),
+                            [](const auto& each) { return plain(each.name()) == "abort"; });
+  if (frame == frames.end()) return nullptr;
+  const decode::Segment* library = frame->place.segment;
+  std::set<std::string, std::less<>> callers;
+  std::set<std::string, std::less<>> in_library;
+  bool inside = library != nullptr && is_runtime_file(library->file);
+  for (++frame; frame != frames.end() && !frame->signal_frame; ++frame) {
+    if (const auto* callee = callee_of(*frame, sample, inquiry.symbols())) {
+      callers.emplace(plain(callee->name()));
+      if (inside) in_library.emplace(plain(callee->name()));
     }
+    inside =
+        inside && frame->place.segment != nullptr && frame->place.segment->file == library->file;
+    callers.emplace(plain(frame->name()));
+    if (inside) in_library.emplace(plain(frame->name()));
   }
   for (const auto& [function, reason] : kAborts) {
-    if (called.contains(function)) return reason;
+    if (callers.contains(function)) return reason;
   }
-  return nullptr;
+  for (const auto& [function, reason] : kAllocatorAborts) {
+    if (in_library.contains(function)) return reason;
+  }
+  return "It called abort.";
 }
 
 // A sentence from the registers and the faulting instruction, or nothing.
@@ -124,20 +142,39 @@ std::string explain_fault(const Sample& sample, Report& report) {
                      operand->text);
 }
 
+// The kernel's record of a signal that a process sent names neither the sender nor its motive. A
+// handler that passes a fault on sends it too, and it may arrive back at the faulting instruction.
+void explain_sent_signal(const Sample& sample, int signal, Report& report) {
+  if (signal == SIGSEGV || signal == SIGBUS) {
+    Report trial;
+    const std::string detail = explain_fault(sample, trial);
+    if (trial.has_fault_address() && trial.fault_address() < kNullRegion) {
+      report.set_fault_address(trial.fault_address());
+      report.add_diagnosis(detail);
+      return;
+    }
+  }
+  const bool like_a_fault =
+      signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL;
+  report.add_diagnosis(like_a_fault
+                           ? "The signal was raised again after a fault, or sent by a process: "
+                             "which is not known."
+                           : "The signal was sent by this process or another: which is not known.");
+}
+
 }  // namespace
 
 void add_diagnosis(Inquiry& inquiry, Report& report) {
   const int signal = report.trigger().signal();
   const int code = report.trigger().signal_code();
-  if (const char* reason = signal == SIGABRT ? abort_reason(inquiry, report.stack()) : nullptr) {
+  // A crash that a hook reported has no code, and no sample.
+  const auto& sample = inquiry.recording().trigger_sample;
+  if (const char* reason = signal == SIGABRT && sample ? abort_reason(inquiry, *sample) : nullptr) {
     report.add_diagnosis(reason);
     return;
   }
-  // A crash that a hook reported has no code, and no sample.
-  const auto& sample = inquiry.recording().trigger_sample;
   if (code <= 0) {
-    if (sample)
-      report.add_diagnosis("The signal was sent with kill or raise, not by a fault here.");
+    if (sample) explain_sent_signal(*sample, signal, report);
     return;
   }
   const std::string detail =

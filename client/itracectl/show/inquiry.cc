@@ -6,6 +6,7 @@
 #include "client/itracectl/show/cut_off.h"
 #include "client/itracectl/show/runtime.h"
 #include "lib/base/text.h"
+#include "lib/decode/elf_layout.h"
 
 namespace itrace::ctl::show {
 namespace {
@@ -27,6 +28,23 @@ constexpr std::size_t kSamplesForUsualStack = 1000;
 
 const decode::CodeFile* file_of(const StackFrame& frame) {
   return frame.place.segment != nullptr ? frame.place.segment->file : nullptr;
+}
+
+// A snapshot makes up ids to keep its files apart, and those would mislead a symbol server.
+std::string own_build_id(const decode::Recording& recording, const decode::CodeFile& file) {
+  if (!recording.manifest) {
+    return file.build_id().empty() ? decode::ElfLayout::of(file.bytes()).build_id : file.build_id();
+  }
+  for (const v1::Code& code : recording.manifest->code()) {
+    if (code.build_id() != file.build_id()) continue;
+    return code.original_build_id().empty() ? code.build_id() : code.original_build_id();
+  }
+  for (const v1::MissingCode& code : recording.manifest->missing_code()) {
+    if (file.path().starts_with(code.path()) && code.build_id() == file.build_id()) {
+      return code.build_id();
+    }
+  }
+  return {};
 }
 
 // Every entry to the kernel passes through one of these, so they say nothing about its reason.
@@ -102,6 +120,9 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
     levels = frame.place.symbols->source(frame.place.position);
   }
   if (levels.empty()) levels.emplace_back();
+  const auto linked = frame.place.symbols != nullptr
+                          ? frame.place.symbols->linked_address(frame.place.position)
+                          : std::nullopt;
   for (const decode::SourceFrame& level : levels) {
     Report::Frame& added = *out.add_frames();
     added.set_inlined(&level != &levels.back());
@@ -109,6 +130,8 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
     if (file != nullptr) added.set_module(valid_utf8(file->path()));
     if (frame.kernel) added.set_module("[kernel]");
     added.set_address(frame.address);
+    if (file != nullptr && !frame.kernel) added.set_build_id(own_build_id(recording_, *file));
+    if (linked) added.set_file_address(*linked);
     added.set_file(level.file);
     added.set_line(static_cast<std::uint32_t>(level.line));
     added.set_kernel(frame.kernel);
@@ -141,7 +164,9 @@ void Inquiry::describe_user_stack(const Sample& sample, Report::Stack& out) {
   out.set_origin("sample");
   out.set_time_ns(sample.time);
   if (stack.frames.empty()) return;
-  if (stack.end == decode::Stack::End::kNotCopied) {
+  if (sample.user_stack.empty() && !sample.thread->process->memory_withheld.empty()) {
+    out.set_incomplete("by frame pointers alone, as its stack memory was withheld");
+  } else if (stack.end == decode::Stack::End::kNotCopied) {
     out.set_incomplete("the rest of the stack was not recorded");
   } else if (stack.end == decode::Stack::End::kNoUnwindInfo) {
     out.set_incomplete(stack.frames.back().place.symbols == nullptr
@@ -313,11 +338,14 @@ void Inquiry::describe_wait(const Wait& wait, Report::Activity& out) {
   out.set_start_ns(wait.span.start);
   out.set_duration_ns(wait.span.length());
   out.set_ongoing(wait.ongoing);
+  out.set_began_earlier(wait.began_earlier);
   out.set_cpu(run.cpu);
   // The middle of the wait is the safest from drift between the clocks.
   locate(*run.thread, wait.span.start + wait.span.length() / 2, *out.mutable_stack());
   if (const Thread* rival = busiest_rival(wait)) {
     describe_running(*rival, wait.span, *out.mutable_meanwhile());
+    // Its switches with threads that were also left out are missing.
+    if (rival->process->omitted) out.mutable_meanwhile()->clear_cpu_ns();
   }
 }
 

@@ -1,13 +1,9 @@
 #include "client/itracectl/show/page.h"
 
-#include <fmt/core.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "client/itracectl/child.h"
 #include "lib/base/fd.h"
 #include "lib/base/text.h"
 
@@ -28,26 +24,6 @@ std::string_view first_characters(std::string_view text, std::size_t count) {
     if (begins_character(text[at]) && count-- == 0) return text.substr(0, at);
   }
   return text;
-}
-
-// Empty if the user wants none.
-std::string pager_command() {
-  for (const char* name : {"ITRACE_PAGER", "PAGER"}) {
-    if (const char* value = std::getenv(name)) return std::string{trim(value)};
-  }
-  return "less";
-}
-
-bool run_pager(const std::string& text) {
-  constexpr int kCannotRun = 126;  // The shell's status for that, and the one after it.
-  const std::string pager = pager_command();
-  const UniqueFd file{::memfd_create("itracectl-show", 0)};
-  if (pager.empty() || !file || !write_all(file.get(), bytes_of(text))) return false;
-  const auto status =
-      run_child({"sh", "-c",
-                 fmt::format("export LESS=\"${{LESS-FX}} -R\"; exec < /proc/self/fd/{}; {}",
-                             file.get(), pager)});
-  return status && *status != kCannotRun && *status != kCannotRun + 1;
 }
 
 }  // namespace
@@ -116,11 +92,6 @@ void Page::table(const std::vector<Row>& rows, std::string_view alignment) {
 void Page::append(const Page& other) {
   text_ += other.text_;
   height_ += other.height_;
-}
-
-void display(const Page& page, const Screen& screen, bool may_page) {
-  if (may_page && screen.terminal && page.height() >= screen.rows && run_pager(page.text())) return;
-  print(page.text());
 }
 
 }  // namespace itrace::ctl::show

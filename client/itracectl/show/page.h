@@ -44,7 +44,4 @@ class Page {
   std::string text_;
 };
 
-// Prints the page, through ITRACE_PAGER, PAGER or less if it is taller than the terminal.
-void display(const Page& page, const Screen& screen, bool may_page);
-
 }  // namespace itrace::ctl::show

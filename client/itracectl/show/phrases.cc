@@ -17,10 +17,6 @@ constexpr std::size_t kLongestChain = 32;
 // A sample that is older than this has its age stated.
 constexpr std::uint64_t kRecentSample = 10'000'000;
 
-bool is_unnamed(const Frame& frame) {
-  return frame.function().starts_with(std::string{base_name(frame.module())} + "+0x");
-}
-
 // A running stretch that was mostly short waits.
 bool mostly_waits(const v1::Report::Activity& activity) {
   const v1::Report::TimeSpent& spent = activity.time_spent();
@@ -35,6 +31,19 @@ std::string short_name(const std::string& function, std::size_t width) {
   if (name.size() <= width) return name;
   const std::size_t head = width / 4;
   return name.substr(0, head) + ".." + name.substr(name.size() - (width - head - 2));
+}
+
+bool is_unnamed(const Frame& frame) {
+  return frame.function().starts_with(std::string{base_name(frame.module())} + "+0x");
+}
+
+std::string instruction_place(const Frame& frame) {
+  if (!frame.has_file_address()) return {};
+  return fmt::format("{}+{:#x}", base_name(frame.module()), frame.file_address());
+}
+
+std::string duration_of(const v1::Report::Activity& activity) {
+  return (activity.began_earlier() ? ">" : "") + format_ns(activity.duration_ns());
 }
 
 std::string source_line(const Frame& frame) {
@@ -91,7 +100,7 @@ Cell state_cell(const v1::Report::Activity& activity) {
   if (activity.state() == "running") return {activity.state(), Colour::kGreen};
   if (activity.state() == "preempted") return {activity.state(), Colour::kRed};
   if (activity.state() == "blocked") return {activity.state(), Colour::kYellow};
-  return {"not seen", Colour::kDim};
+  return {activity.ongoing() ? "not seen" : "unknown", Colour::kDim};
 }
 
 std::string whereabouts(const v1::Report::Activity& activity) {
@@ -106,13 +115,15 @@ std::string whereabouts(const v1::Report::Activity& activity) {
                                : fmt::format("sampled {} earlier in {}", format_ns(age), stack);
   }
   const std::uint64_t share = 100 * activity.stack_samples() / activity.samples();
-  return fmt::format("{}{}in {}", mostly_waits(activity) ? "ran " : "",
+  return fmt::format("{}{}in {}",
+                     mostly_waits(activity) || activity.state() == "unknown" ? "ran " : "",
                      share >= 90 ? "" : fmt::format("{}% ", share), stack);
 }
 
 std::string meanwhile(const v1::Report::Activity& activity) {
   if (!activity.has_meanwhile()) return {};
   const v1::Report::Activity& other = activity.meanwhile();
+  if (other.cpu_ns() == 0) return thread_label(other.thread()) + " took its CPU";
   const std::string place = whereabouts(other);
   return fmt::format("{} {} {}{}{}", thread_label(other.thread()),
                      activity.state() == "preempted" ? "took its CPU, and ran" : "meanwhile ran",

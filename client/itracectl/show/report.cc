@@ -1,14 +1,11 @@
 #include "client/itracectl/show/report.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "client/itracectl/show/sections.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 
 namespace itrace::ctl::show {
 namespace {
@@ -99,52 +96,6 @@ void add_history(const Recording& recording, Report& report) {
     add("sampling", recording.samples.front().time, recording.samples.back().time);
   }
   if (!recording.runs.empty()) add("scheduler", recording.runs.front().start, recording.end);
-}
-
-// Says if the rings were too small for the whole of an overrun scope.
-void add_overwritten(const v1::Snapshot& manifest, Report& report) {
-  std::map<std::string, Time> starts;
-  for (const v1::Coverage& coverage : manifest.coverage()) {
-    if (!coverage.wrapped() || coverage.start_ns() <= report.start_ns()) continue;
-    Time& start = starts[coverage.source()];
-    start = std::max(start, std::min(coverage.start_ns(), report.end_ns()));
-  }
-  starts.erase("pt");  // It is never expected to reach far.
-  for (const auto& [source, start] : starts) {
-    report.add_missing(fmt::format(
-        "On some CPU, the scope's first {} had been overwritten; raise {}.buffer_per_cpu.",
-        format_duration(Duration{start - report.start_ns()}), source));
-  }
-}
-
-// One sentence for each kind of loss in the report's time, with damage to the file first.
-void add_missing(const Inquiry& inquiry, Report& report) {
-  const Recording& recording = inquiry.recording();
-  std::map<std::pair<bool, std::string>, std::pair<const decode::Loss*, std::size_t>> kinds;
-  for (const decode::Loss& loss : recording.losses) {
-    const bool elsewhere =
-        loss.start >= report.end_ns() || (loss.end != 0 && loss.end <= report.start_ns());
-    // These are part of every day's work, and the report's history already reflects them.
-    const bool routine = loss.reason == "snapshot" || loss.reason == "fresh_start" ||
-                         loss.reason == "unavailable" || loss.reason == "frozen";
-    if (loss.source != "file" && (elsewhere || (routine && !inquiry.full()))) continue;
-    auto& kind = kinds[{loss.source != "file", loss.reason}];
-    kind = {&loss, kind.second + 1};
-  }
-  for (const auto& entry : kinds) {
-    const auto [loss, count] = entry.second;
-    const std::string text = valid_utf8(loss->detail.empty() ? loss->reason : loss->detail);
-    report.add_missing(count > 1 ? fmt::format("{} (and {} more like it)", text, count - 1) : text);
-  }
-  if (!recording.manifest) return;
-  if (report.has_time_spent()) add_overwritten(*recording.manifest, report);
-  for (const v1::MissingCode& code : recording.manifest->missing_code()) {
-    const auto in_it = [&](const Report::Frame& frame) { return frame.module() == code.path(); };
-    const auto& frames = report.stack().frames();
-    if (inquiry.full() || std::any_of(frames.begin(), frames.end(), in_it)) {
-      report.add_missing(fmt::format("{} was not saved: {}", code.path(), code.reason()));
-    }
-  }
 }
 
 }  // namespace

@@ -51,6 +51,7 @@ std::string what_happened(const Report& report) {
     if (report.stack().origin() != "sample" && own != frames.end()) {
       text += " in " + short_name(own->function(), Layout{}.name_width);
       if (own->line() != 0) text += " at " + source_line(*own);
+      if (own->line() == 0 && is_unnamed(*own)) text += " at " + instruction_place(*own);
     }
     return trigger.handled() ? text + ", and has a handler for it" : text;
   }
@@ -115,6 +116,7 @@ void write_header(const Report& report, Page& page) {
     facts.push_back("thread " + thread_label(report.thread()));
   }
   if (!trigger.unit().empty()) facts.push_back(trigger.unit());
+  if (!trigger.user_unit().empty()) facts.push_back(trigger.user_unit());
   if (!trigger.container_id().empty()) {
     facts.push_back("container " + trigger.container_id().substr(0, 12));
   }

@@ -8,6 +8,17 @@
 namespace itrace::ctl::show {
 namespace {
 
+// What a sample stands for if its event does not count time.
+constexpr Time kUsualPeriod = 10'000'000;
+constexpr Time kLongestPeriod = 1'000'000'000;
+
+// The time around a sample in which its thread is taken to have run. Timers are late at times.
+Span reach_of(const Sample& sample) {
+  const bool timed = sample.event->clock && sample.period != 0;
+  const Time period = timed ? std::min(sample.period, kLongestPeriod) : kUsualPeriod;
+  return {sample.time - std::min(sample.time, period), sample.time + period};
+}
+
 // Those of `items` from the first that is not `early`, up to the first that is `late`.
 template <typename T, typename Early, typename Late>
 std::span<const T* const> slice(const std::vector<const T*>& items, Early early, Late late) {
@@ -28,25 +39,45 @@ Schedule::Schedule(const decode::Recording& recording)
   for (const Sample& sample : recording.samples) {
     if (sample.event->profile) samples_[sample.thread->index].push_back(&sample);
   }
-  if (recording.runs.empty()) return;
   for (const Run& run : recording.runs) {
     runs_[run.thread->index].push_back(&run);
     runs_by_cpu_[run.cpu].push_back(&run);
   }
-  complete_ = {recording.runs.front().start, recording.end};
-  if (recording.manifest) {
-    for (const v1::Coverage& coverage : recording.manifest->coverage()) {
-      if (coverage.source() == "scheduler" && coverage.wrapped()) {
-        complete_.start = std::max(complete_.start, coverage.start_ns());
-      }
-    }
-  }
+  if (!recording.runs.empty()) complete_ = {recording.runs.front().start, recording.end};
+  if (recording.manifest) read_manifest(*recording.manifest);
   for (const decode::Loss& loss : recording.losses) {
-    if ((loss.source == "scheduler" || loss.source == "all") && loss.start != 0 &&
-        loss.reason != "cpu_offline") {
-      unrecorded_.push_back({loss.start, loss.end != 0 ? loss.end : decode::kForever});
+    if ((loss.source != "scheduler" && loss.source != "all") || loss.start == 0 ||
+        loss.reason == "cpu_offline") {
+      continue;
+    }
+    (loss.reason == "snapshot" || loss.reason == "frozen" ? blinks_ : outages_)
+        .push_back({loss.start, loss.end != 0 ? loss.end : decode::kForever});
+  }
+  std::sort(outages_.begin(), outages_.end(), [](Span a, Span b) { return a.start < b.start; });
+}
+
+void Schedule::read_manifest(const v1::Snapshot& manifest) {
+  const auto& coverage = manifest.coverage();
+  const bool scheduled = std::any_of(coverage.begin(), coverage.end(),
+                                     [](const auto& ring) { return ring.source() == "scheduler"; });
+  for (const v1::Coverage& ring : coverage) {
+    // Without the scheduler's rings, the only switches are those that explain the trace.
+    if (scheduled ? ring.source() == "scheduler" && ring.wrapped() : ring.source() == "pt") {
+      complete_.start = std::max(complete_.start, ring.start_ns());
     }
   }
+  const auto cpus = static_cast<std::uint32_t>(manifest.selection().cpus_size());
+  if (cpus != 0 && cpus < manifest.host().cpu_count()) complete_ = {};
+}
+
+std::optional<Time> Schedule::recorded_since(Time time) const {
+  if (complete_.length() == 0 || time < complete_.start) return std::nullopt;
+  Time since = complete_.start;
+  for (const Span outage : outages_) {
+    if (outage.start >= time) break;
+    since = std::max(since, outage.end);
+  }
+  return since <= time ? std::optional{since} : std::nullopt;
 }
 
 std::span<const Sample* const> Schedule::samples(const Thread& thread, Span span) const {
@@ -65,12 +96,30 @@ std::span<const Run* const> Schedule::runs_on(int cpu, Span span) const {
   return overlapping(found->second, span);
 }
 
-bool Schedule::mostly_unrecorded(Span span) const {
-  return std::any_of(unrecorded_.begin(), unrecorded_.end(),
-                     [&](Span loss) { return loss.within(span).length() > span.length() / 2; });
+void Schedule::add_recorded_parts(Wait wait, std::vector<Wait>& waits) const {
+  const auto add = [&](const Wait& part, Time outage) {
+    const auto swallows = [&](Span blink) {
+      return blink.within(part.span).length() > part.span.length() / 2;
+    };
+    // A sliver beside a long outage says nothing.
+    if (part.span.length() > outage / 10 &&
+        std::none_of(blinks_.begin(), blinks_.end(), swallows)) {
+      waits.push_back(part);
+    }
+  };
+  Time last_outage = 0;
+  for (const Span outage : outages_) {
+    if (outage.start >= wait.span.end || outage.end <= wait.span.start) continue;
+    last_outage = outage.within(wait.span).length();
+    add({{wait.span.start, outage.start}, wait.after, false, wait.began_earlier}, last_outage);
+    wait.span.start = outage.end;
+    wait.began_earlier = true;
+  }
+  add(wait, last_outage);
 }
 
 std::vector<Wait> Schedule::waits(const Thread& thread, Span span) const {
+  const Time asked_from = span.start;
   span = span.within(complete_);
   const std::vector<const Run*>& runs = runs_[thread.index];
   std::vector<Wait> waits;
@@ -79,12 +128,30 @@ std::vector<Wait> Schedule::waits(const Thread& thread, Span span) const {
     const bool ends_properly = next != nullptr ? next->switched_in : thread.end == decode::kForever;
     if (!runs[index]->switched_out || !ends_properly) continue;
     const Span whole{runs[index]->end, next != nullptr ? next->start : decode::kForever};
-    const Span part = whole.within(span);
-    if (part.length() != 0 && !mostly_unrecorded(part)) {
-      waits.push_back({part, runs[index], whole.end > span.end});
-    }
+    const bool cut = complete_.start > std::max(whole.start, asked_from);
+    add_recorded_parts({whole.within(span), runs[index], whole.end > span.end, cut}, waits);
   }
   return waits;
+}
+
+std::vector<Span> Schedule::holes(const Thread& thread, Span span) const {
+  std::vector<Span> known;
+  for (const Run* run : runs(thread, span)) known.push_back({run->start, run->end});
+  for (const Wait& wait : waits(thread, span)) known.push_back(wait.span);
+  for (const Sample* sample : samples(thread, span)) known.push_back(reach_of(*sample));
+  std::sort(known.begin(), known.end(), [](Span a, Span b) { return a.start < b.start; });
+  std::vector<Span> holes;
+  for (const Span part : known) {
+    if (part.start > span.start) holes.push_back({span.start, part.start});
+    span.start = std::max(span.start, part.end);
+  }
+  if (span.length() != 0) holes.push_back(span);
+  return holes;
+}
+
+const Sample* Schedule::sample_at(const Thread& thread, Time time) const {
+  const auto earlier = samples(thread, {0, time});
+  return !earlier.empty() && reach_of(*earlier.back()).end >= time ? earlier.back() : nullptr;
 }
 
 Time Schedule::cpu_time(const Thread& thread, Span span) const {

@@ -19,4 +19,7 @@ void add_other_threads(Inquiry& inquiry, const Thread& thread, Time time, Report
 // The busiest processes, the hottest stacks and the longest waits in `span`.
 void add_overview(Inquiry& inquiry, Span span, const ReportOptions& options, Report& report);
 
+// What the recording lacks that bears on the rest of the report.
+void add_missing(const Inquiry& inquiry, Report& report);
+
 }  // namespace itrace::ctl::show

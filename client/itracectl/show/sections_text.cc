@@ -23,8 +23,11 @@ Row frame_row(const Report::Frame& frame, const Layout& layout) {
   if (frame.inlined()) name += " (inlined)";
   if (frame.repeats() > 1) name += fmt::format(" x{}", frame.repeats());
   std::string place{base_name(frame.module())};
-  if (frame.address() != 0 && (layout.full || (frame.line() == 0 && !frame.runtime()))) {
-    place += fmt::format("{}{:#x}", place.empty() ? "" : " at ", frame.address());
+  if (layout.full || is_unnamed(frame) || (frame.line() == 0 && !frame.runtime())) {
+    if (frame.has_file_address()) place = instruction_place(frame);
+    if (frame.address() != 0 && (layout.full || !frame.has_file_address())) {
+      place += fmt::format("{}{:#x}", place.empty() ? "" : " at ", frame.address());
+    }
   }
   const std::string line = layout.full && frame.line() != 0
                                ? fmt::format("{}:{}", frame.file(), frame.line())
@@ -124,7 +127,7 @@ void write_waits(const Report& report, Page& page) {
   std::vector<Row> rows;
   for (const Report::Activity& wait : report.longest_waits()) {
     const auto more = activity_rows(
-        wait, {format_ns(wait.duration_ns()) + (wait.ongoing() ? "+" : " "), state_cell(wait),
+        wait, {duration_of(wait) + (wait.ongoing() ? "+" : " "), state_cell(wait),
                dim("at " + before(wait.start_ns(), report.end_ns())), thread_label(wait.thread())});
     rows.insert(rows.end(), more.begin(), more.end());
   }
@@ -208,7 +211,7 @@ void write_timeline(const Report& report, const std::string& event, std::size_t 
   std::vector<Row> lines;
   for (auto step = report.timeline().rbegin(); step != report.timeline().rend(); ++step) {
     const auto more = activity_rows(*step, {dim(before(step->start_ns(), report.end_ns())),
-                                            format_ns(step->duration_ns()), state_cell(*step)});
+                                            duration_of(*step), state_cell(*step)});
     if (lines.size() + more.size() > rows) break;
     lines.insert(lines.begin(), more.begin(), more.end());
   }
@@ -226,7 +229,7 @@ void write_other_threads(const Report& report, std::size_t rows, Page& page) {
   for (const Report::Activity& other : report.other_threads()) {
     if (total > rows && lines.size() + 1 >= rows) break;
     const bool stranger = other.thread().pid() != report.thread().pid();
-    std::string detail = other.has_cpu() ? "for " + format_ns(other.duration_ns()) : "";
+    std::string detail = other.ongoing() ? "for " + duration_of(other) : "";
     if (other.state() == "running") detail = fmt::format("on CPU {}", other.cpu());
     lines.push_back({thread_label(other.thread()), dim(stranger ? "(other process)" : ""),
                      state_cell(other), detail, whereabouts(other)});

@@ -38,12 +38,13 @@ Report::TimeSpent time_spent(const Inquiry& inquiry, const Thread& thread, Span 
 
 Time notable_length(Span span) { return std::min(span.length() / kNotableShare, kNotableWait); }
 
-// By time.
+// By time. One that follows no run is a stretch of which nothing is known.
 std::vector<Wait> notable_waits(const Inquiry& inquiry, const Thread& thread, Span span,
                                 Focus focus) {
   std::vector<Wait> waits = inquiry.schedule().waits(thread, span);
+  for (const Span hole : inquiry.schedule().holes(thread, span)) waits.push_back({hole});
   std::erase_if(waits, [&](const Wait& wait) {
-    if (wait.after->preempted) {
+    if (wait.after != nullptr && wait.after->preempted) {
       return wait.span.length() < std::min(span.length() / 10, kNotablePreemption);
     }
     return wait.span.length() < notable_length(span);
@@ -67,6 +68,19 @@ const void* own_function(Inquiry& inquiry, const Sample& sample) {
   return nullptr;
 }
 
+void describe_unknown(const Thread& thread, Span span, Report::Activity& out) {
+  describe(thread, *out.mutable_thread());
+  out.set_state("unknown");
+  out.set_start_ns(span.start);
+  out.set_duration_ns(span.length());
+}
+
+bool is_mostly_unknown(const Schedule& schedule, const Thread& thread, Span span) {
+  Time unknown = 0;
+  for (const Span hole : schedule.holes(thread, span)) unknown += hole.length();
+  return unknown > span.length() / 2;
+}
+
 // Cuts `span` around each long streak of samples in one function, and before the last streak.
 void add_running(Inquiry& inquiry, const Thread& thread, Span span, bool ends_timeline,
                  Report& report) {
@@ -79,6 +93,7 @@ void add_running(Inquiry& inquiry, const Thread& thread, Span span, bool ends_ti
     Report::Activity& line = *report.add_timeline();
     inquiry.describe_running(thread, part, line);
     *line.mutable_time_spent() = time_spent(inquiry, thread, part);
+    if (is_mostly_unknown(inquiry.schedule(), thread, part)) line.set_state("unknown");
   };
   const std::size_t enough = std::max(kShortestStreak, samples.size() / kStreakShare);
   std::size_t line_start = 0;
@@ -107,16 +122,33 @@ const Run* latest_run(const Schedule& schedule, const Thread& thread, Time time)
 
 void describe_thread(Inquiry& inquiry, const Thread& thread, const Run* run, Time time,
                      Report::Activity& out) {
+  const Schedule& schedule = inquiry.schedule();
+  const auto set = [&](const char* state, Time start, bool began_earlier) {
+    out.set_state(state);
+    out.set_start_ns(start);
+    out.set_duration_ns(time - start);
+    out.set_ongoing(true);
+    out.set_began_earlier(began_earlier);
+  };
   describe(thread, *out.mutable_thread());
   out.set_state("unknown");
-  if (run != nullptr) {
-    const bool running = run->end >= time || !run->switched_out;
-    if (running) out.set_state("running");
-    if (!running) out.set_state(run->preempted ? "preempted" : "blocked");
+  const std::optional<Time> since = schedule.recorded_since(time);
+  const Sample* sample = schedule.sample_at(thread, time);
+  const Time left = run != nullptr ? run->end : thread.start;
+  if (run != nullptr && run->end >= time) {
+    set("running", run->start, !run->switched_in);
     out.set_cpu(run->cpu);
-    out.set_start_ns(running ? run->start : run->end);
-    out.set_duration_ns(time - out.start_ns());
-    out.set_ongoing(true);
+  } else if (sample != nullptr && sample->time > left) {
+    set("running", sample->time, true);
+    out.set_cpu(sample->cpu);
+  } else if (since && schedule.samples(thread, {std::max(left + 1, *since), time}).empty()) {
+    // It has not been on a CPU. Only the switch that took it off says why.
+    if (run == nullptr) {
+      set("unknown", std::max(left, *since), true);
+    } else if (run->switched_out) {
+      set(run->preempted ? "preempted" : "blocked", std::max(left, *since), left < *since);
+      out.set_cpu(run->cpu);
+    }
   }
   inquiry.locate(thread, time, *out.mutable_stack());
 }
@@ -139,7 +171,11 @@ void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus
     if (between.length() >= notable || !inquiry.schedule().samples(thread, between).empty()) {
       add_running(inquiry, thread, between, false, report);
     }
-    inquiry.describe_wait(wait, *report.add_timeline());
+    if (wait.after != nullptr) {
+      inquiry.describe_wait(wait, *report.add_timeline());
+    } else {
+      describe_unknown(thread, wait.span, *report.add_timeline());
+    }
     span.start = wait.span.end;
   }
   add_running(inquiry, thread, span, focus == Focus::kLatest, report);

@@ -63,13 +63,13 @@ std::string describe_cpu(TraceSetup setup) {
 
 class BundleWriter {
  public:
-  BundleWriter(const ExportJob& job, int dir, const std::string& prefix)
-      : job_(job), dir_(dir), prefix_(prefix) {}
+  BundleWriter(const ExportJob& job, const OpenBundleFile& open, const std::string& prefix)
+      : job_(job), open_(open), prefix_(prefix) {}
 
   Result<std::string> write() {
     const Filter filter = last_programs(job_.recording, job_.filter);
     ITRACE_TRY(traces,
-               write_thread_traces({job_.recording, job_.symbols, filter, job_.options}, dir_));
+               write_thread_traces({job_.recording, job_.symbols, filter, job_.options}, open_));
     if (traces.empty()) {
       return fail(ENODATA, "no instruction of the trace can be decoded", "--format calls says why");
     }
@@ -138,7 +138,7 @@ class BundleWriter {
                                   part->address + layout.loads[0].address / kPageSize * kPageSize;
     const std::string name = fmt::format("{}-{}", code.index(), plain_name(code.path()));
     if (files_.insert(name).second) {
-      ITRACE_TRY(copy, open_at(dir_, name, O_WRONLY | O_CREAT | O_EXCL, 0666));
+      ITRACE_TRY(copy, open_(name));
       ITRACE_CHECK(write_all(copy.get(), code.bytes()));
     }
     const std::string uuid =
@@ -148,7 +148,7 @@ class BundleWriter {
   }
 
   const ExportJob& job_;
-  int dir_;
+  const OpenBundleFile& open_;
   const std::string& prefix_;
   std::set<std::string> files_;
   bool is_64_bit_ = true;
@@ -156,8 +156,9 @@ class BundleWriter {
 
 }  // namespace
 
-Result<std::string> export_lldb(const ExportJob& job, int dir, const std::string& prefix) {
-  return BundleWriter{job, dir, prefix}.write();
+Result<std::string> export_lldb(const ExportJob& job, const OpenBundleFile& open,
+                                const std::string& prefix) {
+  return BundleWriter{job, open, prefix}.write();
 }
 
 }  // namespace itrace::decode

@@ -95,6 +95,9 @@ class PerfettoWriter final : public TimelineWriter {
          packet::kClearsState);
   }
 
+  // Perfetto drops what lies deeper than 512 slices, and then ends the wrong ones.
+  std::size_t depth_limit() const override { return 500; }
+
   void declare(TrackId id, const Track& track) override {
     using namespace track_descriptor;  // NOLINT(google-build-using-namespace)
     Message descriptor = Message{}.number(kUuid, id);
@@ -111,6 +114,14 @@ class PerfettoWriter final : public TimelineWriter {
         break;
       case Track::Kind::kScheduling:
         descriptor.number(kParent, track.parent).text(kName, "scheduling");
+        break;
+      case Track::Kind::kCallees:
+        descriptor.number(kParent, track.parent)
+            .text(kName, fmt::format("deeper calls {}", track.part));
+        break;
+      case Track::Kind::kCallers:
+        descriptor.number(kParent, track.parent)
+            .text(kName, fmt::format("outer calls {}", track.part));
         break;
       case Track::Kind::kCpu:
         if (!std::exchange(has_cpus_, true)) {

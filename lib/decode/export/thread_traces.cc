@@ -18,9 +18,9 @@ constexpr Time kTimeResolution = 50;
 
 class TraceEncoder final : public FlowSink {
  public:
-  TraceEncoder(const ExportJob& job, int dir)
+  TraceEncoder(const ExportJob& job, const OpenBundleFile& open)
       : view_(job.recording, job.symbols, routines_),
-        dir_(dir),
+        open_(open),
         origin_(trace_origin(job.recording)) {}
 
   void instructions(const Stretch& stretch) override {
@@ -121,13 +121,13 @@ class TraceEncoder final : public FlowSink {
   void flush(State& state) {
     const std::string bytes = std::exchange(state.packets.bytes(), {});
     if (!status_) return;
-    const auto file = open_at(dir_, state.trace.file, O_WRONLY | O_CREAT | O_APPEND, 0666);
+    const auto file = open_(state.trace.file);
     status_ = file ? write_all(file->get(), bytes_of(bytes)) : fail(file.error());
   }
 
   RoutineTable routines_;
   CodeView view_;
-  int dir_;
+  const OpenBundleFile& open_;
   Time origin_;
   std::map<std::int32_t, State> threads_;
   Result<> status_;
@@ -140,10 +140,11 @@ Time trace_origin(const Recording& recording) {
   return recording.start / kSecond * kSecond;
 }
 
-Result<std::vector<ThreadTrace>> write_thread_traces(const ExportJob& job, int dir) {
+Result<std::vector<ThreadTrace>> write_thread_traces(const ExportJob& job,
+                                                     const OpenBundleFile& open) {
   FlowOptions options = job.options;
   options.detail = FlowOptions::Detail::kInstructions;
-  TraceEncoder encoder{job, dir};
+  TraceEncoder encoder{job, open};
   FlowDecoder{job.recording, job.symbols}.decode(job.filter, options, encoder);
   return encoder.finish();
 }

@@ -19,7 +19,8 @@ struct ThreadTrace {
 // The traces' TSC counts nanoseconds from this time.
 Time trace_origin(const Recording& recording);
 
-// Writes a file into `dir` for each tid that ran any instruction.
-Result<std::vector<ThreadTrace>> write_thread_traces(const ExportJob& job, int dir);
+// Writes a file into the bundle for each tid that ran any instruction.
+Result<std::vector<ThreadTrace>> write_thread_traces(const ExportJob& job,
+                                                     const OpenBundleFile& open);
 
 }  // namespace itrace::decode

@@ -8,6 +8,7 @@
 
 #include "itrace/v1/snapshot.pb.h"
 #include "lib/base/text.h"
+#include "lib/decode/sample_choice.h"
 #include "lib/decode/unwind/unwinder.h"
 
 namespace itrace::decode {
@@ -20,6 +21,7 @@ constexpr std::size_t kSamplesPerReport = 4096;
 struct OpenSlice {
   NameId name = 0;
   Time start = 0;
+  TrackId track = 0;
 };
 
 // Declares tracks and names when they are first used.
@@ -37,6 +39,22 @@ class Canvas {
     if (last->process->pid != thread.process->pid) last = &thread;
     const TrackId parent = kind == Kind::kThread ? 0 : track(Kind::kThread, thread);
     return find({kind, last, parent, -1}, thread.process->pid, thread.tid);
+  }
+  // Where the slices go that `parent` has no room for. Part zero is the parent itself.
+  TrackId continuation(Kind kind, TrackId parent, std::size_t part) {
+    if (part == 0) return parent;
+    return find({kind, nullptr, parent, -1, part}, static_cast<std::int32_t>(parent),
+                static_cast<std::int32_t>(part));
+  }
+  // Begins a slice inside those that are `open` on `track`.
+  void open(TrackId track, Time time, NameId name, std::vector<OpenSlice>& open) {
+    track = continuation(Kind::kCallees, track, open.size() / writer_.depth_limit());
+    open.push_back({name, time, track});
+    writer_.begin(track, time, name);
+  }
+  void close(Time time, std::vector<OpenSlice>& open) {
+    writer_.end(open.back().track, open.back().start, time, open.back().name);
+    open.pop_back();
   }
   TrackId cpu_track(std::int32_t cpu) { return find({Kind::kCpu, nullptr, 0, cpu}, 0, cpu); }
   TrackId recording_track() { return find({}, 0, 0); }
@@ -79,19 +97,21 @@ class CallPainter final : public FlowSink {
 
   void enter(const FrameEvent& event) override {
     State& state = advance(*event.thread, event.time);
-    state.open.push_back({name_of(event), state.now});
-    canvas_.writer().begin(state.track, state.now, state.open.back().name);
+    canvas_.open(state.track, state.now, name_of(event), state.open);
+    state.height =
+        std::max(state.height, std::min(state.open.size(), canvas_.writer().depth_limit()));
   }
 
   void leave(const FrameEvent& event) override {
     State& state = advance(*event.thread, event.time);
     if (state.open.empty()) {
       state.first = std::max<Time>(std::min(state.first, canvas_.time(event.start)), 1) - 1;
-      canvas_.slice(state.track, state.first, state.now, name_of(event));
+      const std::size_t part = state.height++ / canvas_.writer().depth_limit();
+      canvas_.slice(canvas_.continuation(Kind::kCallers, state.track, part), state.first, state.now,
+                    name_of(event));
       return;
     }
-    canvas_.writer().end(state.track, state.open.back().start, state.now, state.open.back().name);
-    state.open.pop_back();
+    canvas_.close(state.now, state.open);
   }
 
   void gap(const Gap& gap) override {
@@ -105,6 +125,7 @@ class CallPainter final : public FlowSink {
   struct State {
     TrackId track = 0;
     Time first = 0;
+    std::size_t height = 0;  // Of all that a frame older than the trace would enclose.
     Time now = 0;
     std::vector<OpenSlice> open;
   };
@@ -132,14 +153,14 @@ class CallPainter final : public FlowSink {
 class SamplePainter {
  public:
   SamplePainter(const ExportJob& job, Canvas& canvas)
-      : job_(job), canvas_(canvas), threads_(job.recording.threads.size()) {}
+      : job_(job),
+        canvas_(canvas),
+        choice_(job.recording, SampleChoice::Use::kChart),
+        threads_(job.recording.threads.size()) {}
 
   void paint(const Output& output) {
     const std::vector<Sample>& samples = job_.recording.samples;
-    const auto first = std::find_if(samples.begin(), samples.end(),
-                                    [](const Sample& sample) { return sample.event->profile; });
-    if (first == samples.end()) return;
-    event_ = first->event->name;
+    if (choice_.empty()) return;
     const Time usual = usual_interval();
     Unwinder unwinder{job_.symbols};
     for (std::size_t i = 0; i < samples.size() && !output.failed(); ++i) {
@@ -167,9 +188,9 @@ class SamplePainter {
     std::vector<OpenSlice> open;
   };
 
-  // Samples of different events cannot share a chart. The idle task is on many CPUs at once.
+  // The idle task is on many CPUs at once.
   bool wants(const Sample& sample) const {
-    return sample.event->name == event_ && sample.thread->tid > 0 && job_.filter.wants(sample);
+    return choice_.takes(sample) && sample.thread->tid > 0 && job_.filter.wants(sample);
   }
 
   // The median time between two samples of one thread.
@@ -177,7 +198,7 @@ class SamplePainter {
     std::vector<Time> last(threads_.size());
     std::vector<Time> intervals;
     for (const Sample& sample : job_.recording.samples) {
-      if (sample.event->name != event_) continue;
+      if (!choice_.takes(sample)) continue;
       const Time before = std::exchange(last[sample.thread->index], sample.time);
       if (before != 0 && before != sample.time) intervals.push_back(sample.time - before);
     }
@@ -204,23 +225,22 @@ class SamplePainter {
     close(state, shared, time);
     for (const NameId name : std::span{stack_}.subspan(shared)) {
       state.now = std::max(state.now + 1, time);
-      state.open.push_back({name, state.now});
-      canvas_.writer().begin(state.track, state.now, name);
+      canvas_.open(state.track, state.now, name, state.open);
     }
     state.until =
         std::min(time + interval, canvas_.time(std::max(sample.thread->end, sample.time)));
   }
 
   void close(State& state, std::size_t kept, Time time) {
-    for (; state.open.size() > kept; state.open.pop_back()) {
+    while (state.open.size() > kept) {
       state.now = std::max(state.now + 1, time);
-      canvas_.writer().end(state.track, state.open.back().start, state.now, state.open.back().name);
+      canvas_.close(state.now, state.open);
     }
   }
 
   const ExportJob& job_;
   Canvas& canvas_;
-  std::string event_;
+  SampleChoice choice_;
   std::vector<State> threads_;
   std::vector<NameId> stack_;
 };

@@ -20,12 +20,15 @@ struct Track {
     kScheduling,  // Whether it runs or waits.
     kCpu,
     kRecording,  // The trigger and the losses.
+    kCallees,    // The frames that are too deep for the parent.
+    kCallers,    // The outermost frames, if they are found when the parent is full.
   };
 
   Kind kind = Kind::kRecording;
   const Thread* thread = nullptr;  // For the first three kinds.
-  TrackId parent = 0;              // The thread's own track, for the second and third.
+  TrackId parent = 0;              // For those that belong to a thread, other than its own.
   std::int32_t cpu = -1;
+  std::size_t part = 0;  // Counts the parent's tracks of callees, and those of callers, from 1.
 };
 
 // A frame that is older than the trace begins a nanosecond before the one it called, so slices
@@ -40,6 +43,8 @@ class TimelineWriter {
 
   // A track that it does not want is never declared.
   virtual bool wants(Track::Kind /*kind*/) const { return true; }
+  // How deep the slices of one track can nest.
+  virtual std::size_t depth_limit() const { return SIZE_MAX; }
   virtual void declare(TrackId id, const Track& track) = 0;
   virtual void declare(NameId id, const std::string& name) = 0;
   virtual void begin(TrackId /*track*/, Time /*time*/, NameId /*name*/) {}

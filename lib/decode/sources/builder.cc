@@ -1,6 +1,7 @@
 #include "lib/decode/sources/builder.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "lib/decode/packet_scanner.h"
 
@@ -116,7 +117,9 @@ void RecordingBuilder::exit(Time time, TaskId task) {
   // The end of a program may be told just after the start of its successor.
   if (task.tid <= 0 || thread(task).start == time) return;
   thread(task).end = time;
-  if (task.pid == task.tid) process(task.pid).end = time;
+  // A process outlives its main thread for as long as it has another.
+  Process& owner = process(task.pid);
+  if (task.pid == task.tid || owner.end != kForever) owner.end = time;
 }
 
 void RecordingBuilder::map(Time time, std::int32_t pid, const Segment& segment) {
@@ -210,6 +213,13 @@ void RecordingBuilder::measure() {
 
 void RecordingBuilder::finish() {
   measure();
+  std::unordered_set<const Process*> living;
+  for (const Thread& thread : recording_.threads) {
+    if (thread.end == kForever) living.insert(thread.process);
+  }
+  for (const auto& [pid, latest] : processes_) {
+    if (living.contains(latest)) latest->end = kForever;
+  }
   for (auto& [number, cpu] : cpus_) {
     if (cpu.run) end_run(cpu, std::min(recording_.end, cpu.run->thread->end), false, false);
   }

@@ -266,11 +266,26 @@ class PerfReader {
   std::size_t sample_count_ = 0;
 };
 
+// Another architecture numbers its registers otherwise. Call chains and switches are the same.
+Result<> check_architecture(const PerfFile& file) {
+  const std::string name{FieldReader{file.features[kFeatureArch]}.string()};
+  const bool x86 = name.empty() || name.starts_with("x86") || name == "amd64" ||
+                   (name.starts_with('i') && name.ends_with("86"));
+  const auto needs_x86 = [](const PerfFile::Event& event) {
+    return (event.attr.sample_type & (PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)) != 0;
+  };
+  if (x86 || std::none_of(file.events.begin(), file.events.end(), needs_x86)) return {};
+  return fail(ENOTSUP,
+              "it was recorded on " + printable(name) + ", and only x86 stacks can be unwound",
+              "read it with perf, or record with --call-graph fp");
+}
+
 }  // namespace
 
 Result<> read_perf_data(Bytes file, const std::vector<Bytes>& more, CodeFinder& finder,
                         Recording& recording) {
   ITRACE_TRY(perf, PerfFile::parse(file, more));
+  ITRACE_CHECK(check_architecture(perf));
   PerfReader{perf, finder, recording}.read();
   for (Mapping& mapping : perf.unpacked) {
     recording.storage.push_back(std::make_shared<Mapping>(std::move(mapping)));

@@ -88,8 +88,23 @@ void describe_processes(const v1::Snapshot& manifest, Recording& recording) {
     if (!entry->exe().empty()) process.exe = entry->exe();
     if (entry->has_uid()) process.uid = entry->uid();
     process.cgroup = entry->cgroup();
+    process.memory_withheld = entry->memory_withheld();
     process.parent_pid = entry->parent_pid();
   }
+}
+
+// A narrowed snapshot's last record can be far older than the snapshot: its threads were waiting.
+void extend_to_snapshot(const v1::Snapshot& manifest, Recording& recording) {
+  Time end = 0;
+  for (const v1::Coverage& coverage : manifest.coverage()) end = std::max(end, coverage.end_ns());
+  end = std::min(end, manifest.trigger().time_ns() + manifest.selection().after_ns());
+  if (end <= recording.end || recording.end == 0) return;
+  for (Run& run : recording.runs) {
+    if (!run.switched_out && run.end == recording.end && !run.thread->process->omitted) {
+      run.end = std::max(run.end, std::min(end, run.thread->end));
+    }
+  }
+  recording.end = end;
 }
 
 // A CPU's last thread is known to have run only for as long as that CPU's switches were recorded.
@@ -119,6 +134,7 @@ void extend_traces(const v1::Snapshot& manifest, Recording& recording) {
 
 void add_manifest(const v1::Snapshot& manifest, Recording& recording) {
   describe_processes(manifest, recording);
+  extend_to_snapshot(manifest, recording);
   end_last_runs(manifest, recording);
   extend_traces(manifest, recording);
   for (const v1::Loss& loss : manifest.losses()) {

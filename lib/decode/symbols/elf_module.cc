@@ -2,15 +2,16 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
-#include <sys/stat.h>
 #include <zlib.h>
 
+#include <fmt/core.h>
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 
+#include "lib/base/input_file.h"
 #include "lib/base/mapping.h"
 #include "lib/base/text.h"
 
@@ -91,13 +92,6 @@ std::optional<FrameRule> read_rule(Dwarf_CFI* table, std::uint64_t address) {
 }
 
 }  // namespace
-
-Result<UniqueFd> open_regular_file(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) return fail_errno(errno, "opening " + path);
-  if (!S_ISREG(status.st_mode)) return fail(EINVAL, path + " is not a regular file");
-  return open_file(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
-}
 
 ElfModule::ElfModule(std::string mapped_path, DebugSearch search)
     : mapped_path_(std::move(mapped_path)),
@@ -197,11 +191,24 @@ std::optional<FrameRule> ElfModule::frame_rule(std::uint64_t address) const {
   return read_rule(table, address - bias);
 }
 
-std::vector<std::string> ElfModule::link_candidates(const std::string& link) const {
-  if (link.starts_with('/')) return {link};
+std::vector<std::string> ElfModule::debug_candidates(const char* link) const {
+  std::vector<std::string> paths;
+  const unsigned char* bits = nullptr;
+  GElf_Addr where = 0;
+  if (const int length = dwfl_module_build_id(module_, &bits, &where); length > 1) {
+    // libdwfl has looked for these, but without the rights that open_regular_file() may have.
+    const std::string id = to_hex({bits, static_cast<std::size_t>(length)});
+    for (const std::string& directory : search_.directories) {
+      paths.push_back(
+          fmt::format("{}/.build-id/{}/{}.debug", directory, id.substr(0, 2), id.substr(2)));
+    }
+  }
+  if (link == nullptr) return paths;
+  if (link[0] == '/') return {link};
   const std::string folder = mapped_path_.substr(0, mapped_path_.rfind('/') + 1);
   const std::string beside = folder + link;
-  std::vector<std::string> paths{beside, folder + ".debug/" + link};
+  paths.push_back(beside);
+  paths.push_back(folder + ".debug/" + link);
   for (const std::string& directory : search_.directories) {
     paths.push_back(directory + beside);
     paths.push_back(std::string{directory}.append("/").append(link));
@@ -231,8 +238,11 @@ int ElfModule::find_debug_file(Dwfl_Module* module, void** self, const char* nam
   const auto& owner = *static_cast<const ElfModule*>(*self);
   const int by_id = dwfl_build_id_find_debuginfo(module, self, name, base, file, link, crc, found);
   if (by_id >= 0) return by_id;
-  if (link != nullptr) {
-    for (const std::string& path : owner.link_candidates(link)) {
+  // The second call for a module is for the file that its debug file shares with others.
+  const char* debug_file = nullptr;
+  dwfl_module_info(module, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, &debug_file);
+  if (debug_file == nullptr) {
+    for (const std::string& path : owner.debug_candidates(link)) {
       if (path == owner.mapped_path_) continue;
       auto fd = open_regular_file(path);
       if (!fd || !owner.belongs(fd->get(), crc)) continue;

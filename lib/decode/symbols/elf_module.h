@@ -16,9 +16,6 @@
 
 namespace itrace::decode {
 
-// Fails without blocking on a FIFO or a device, since paths come from recordings.
-Result<UniqueFd> open_regular_file(const std::string& path);
-
 // Its addresses are those that the file was linked at.
 class ElfModule {
  public:
@@ -46,7 +43,7 @@ class ElfModule {
   ElfModule(std::string mapped_path, DebugSearch search);
   static int find_debug_file(Dwfl_Module* module, void** self, const char* name, Dwarf_Addr base,
                              const char* file, const char* link, GElf_Word crc, char** found);
-  std::vector<std::string> link_candidates(const std::string& link) const;
+  std::vector<std::string> debug_candidates(const char* link) const;
   bool belongs(int fd, GElf_Word crc) const;
 
   std::string mapped_path_;

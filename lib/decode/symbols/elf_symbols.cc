@@ -1,10 +1,13 @@
 // The SymbolFile of an ELF file.
 #include <sys/mman.h>
 
+#include <cstdlib>
 #include <functional>
 #include <mutex>
 #include <unordered_map>
 
+#include "lib/base/input_file.h"
+#include "lib/base/text.h"
 #include "lib/decode/symbols/elf_functions.h"
 #include "lib/decode/symbols/source_index.h"
 #include "lib/decode/symbols/symbol_file.h"
@@ -41,6 +44,11 @@ class ElfSymbols final : public SymbolFile {
       place->second = source_index_->at(*address - bias);
     }
     return place->second;
+  }
+
+  std::optional<std::uint64_t> linked_address(std::uint64_t position) const override {
+    const std::lock_guard lock{mutex_};
+    return address_of(position);
   }
 
   const FrameRule* frame_rule(std::uint64_t position) const override {
@@ -94,6 +102,15 @@ Result<UniqueFd> file_in_memory(const std::string& bytes) {
 
 }  // namespace
 
+std::vector<std::string> DebugSearch::usual_directories() {
+  const char* path = ::secure_getenv("ITRACE_DEBUG_PATH");
+  std::vector<std::string> directories;
+  for (const std::string_view directory : split(path != nullptr ? path : "/usr/lib/debug", ':')) {
+    if (directory.starts_with('/')) directories.emplace_back(directory);
+  }
+  return directories;
+}
+
 std::unique_ptr<SymbolFile> SymbolFile::elf(std::string file, std::string mapped_path,
                                             DebugSearch search) {
   return std::make_unique<ElfSymbols>([file = std::move(file)] { return open_regular_file(file); },
@@ -108,6 +125,10 @@ std::unique_ptr<SymbolFile> SymbolFile::elf_image(std::string bytes, std::string
 const std::vector<SourceFrame>& SymbolFile::source(std::uint64_t /*position*/) const {
   static const std::vector<SourceFrame> none;
   return none;
+}
+
+std::optional<std::uint64_t> SymbolFile::linked_address(std::uint64_t /*position*/) const {
+  return std::nullopt;
 }
 
 const FrameRule* SymbolFile::frame_rule(std::uint64_t /*position*/) const { return nullptr; }

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "lib/base/input_file.h"
 #include "lib/base/text.h"
 #include "lib/decode/symbols/demangle.h"
 #include "lib/decode/symbols/elf_functions.h"

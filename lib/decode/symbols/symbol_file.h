@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,8 +53,11 @@ struct SourceFrame {
 
 // Where to look for the debug information that was split off a file.
 struct DebugSearch {
+  // Those in ITRACE_DEBUG_PATH, or else /usr/lib/debug.
+  static std::vector<std::string> usual_directories();
+
   // Each is searched by build id and by .gnu_debuglink, as gdb does.
-  std::vector<std::string> directories{"/usr/lib/debug"};
+  std::vector<std::string> directories = usual_directories();
   // Ask the servers in DEBUGINFOD_URLS, if the user has set it.
   bool debuginfod = true;
 };
@@ -83,6 +87,9 @@ class SymbolFile {
   // The source at `position`, from the innermost inlined function outwards. Empty without debug
   // information. Cached, but slow the first time. For a return address, pass `position - 1`.
   virtual const std::vector<SourceFrame>& source(std::uint64_t position) const;
+
+  // The address that `position` was linked at, which is what addr2line takes. Only for ELF.
+  virtual std::optional<std::uint64_t> linked_address(std::uint64_t position) const;
 
   // How to find the caller's registers at `position`, or null. Cached.
   virtual const FrameRule* frame_rule(std::uint64_t position) const;

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "lib/base/input_file.h"
 #include "lib/base/mapping.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "lib/base/text.h"
+#include "lib/decode/sample_choice.h"
 #include "lib/decode/unwind/unwinder.h"
 
 namespace itrace::decode {
@@ -109,14 +110,14 @@ std::string thread_label(const Thread& thread, Time time) {
 }
 
 void fold_samples(const Recording& recording, const SymbolIndex& symbols, const Filter& filter,
-                  const FlowOptions& options, StackTree& tree) {
+                  const SampleChoice& choice, const FlowOptions& options, StackTree& tree) {
   Unwinder unwinder{symbols};
   std::size_t done = 0;
   for (const Sample& sample : recording.samples) {
     if (options.progress && ++done % kSamplesPerReport == 0) {
       options.progress(done, recording.samples.size());
     }
-    if (!sample.event->profile || !filter.wants(sample)) continue;
+    if (!choice.takes(sample) || !filter.wants(sample)) continue;
     auto node = tree.child(StackTree::kRoot, tree.name(thread_label(*sample.thread, sample.time)));
     const std::vector<StackFrame>& frames = unwinder.unwind(sample).frames;
     for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
@@ -183,10 +184,9 @@ Result<> write_folded(const Recording& recording, const SymbolIndex& symbols, co
                       const FlowOptions& options,
                       const std::function<Result<>(std::string_view)>& write) {
   StackTree tree;
-  const bool sampled = std::any_of(recording.samples.begin(), recording.samples.end(),
-                                   [](const Sample& sample) { return sample.event->profile; });
-  if (sampled || recording.traces.empty()) {
-    fold_samples(recording, symbols, filter, options, tree);
+  const SampleChoice choice{recording, SampleChoice::Use::kCount};
+  if (!choice.empty() || recording.traces.empty()) {
+    fold_samples(recording, symbols, filter, choice, options, tree);
   } else {
     FlowOptions calls = options;
     calls.detail = FlowOptions::Detail::kCalls;

@@ -106,6 +106,7 @@ void Unwinder::add_user(const Sample& sample) {
     interrupted = rule != nullptr && rule->signal_frame;
     // A handler "returns" to the very first instruction of the signal trampoline.
     stack_.frames.push_back(interrupted ? look_up(process, space, state->ip()).frame : known.frame);
+    stack_.frames.back().signal_frame = interrupted;
 
     if (rule == nullptr) {
       // Outside any code, a bad pointer has just been called.

@@ -17,6 +17,7 @@ struct StackFrame {
   Place place;
   const Function* function = nullptr;  // Null if unknown.
   bool kernel = false;
+  bool signal_frame = false;  // A handler returns through it to the code that it interrupted.
 
   // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.
   std::string name() const;

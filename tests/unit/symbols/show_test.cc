@@ -146,5 +146,24 @@ TEST(Schedule, AWaitNeedsBothItsSwitchesAndARecordOfWhatLayBetween) {
   EXPECT_EQ(text, "30-50 310-900+");
 }
 
+TEST(Schedule, NothingIsClaimedOfAPauseInsideAWait) {
+  decode::Recording recording;
+  const Thread& thread = recording.threads.emplace_back();
+  recording.end = 1000;
+  recording.runs = {{10, 20, &thread, 0, true, true, false},
+                    {900, 1000, &thread, 0, true, false, false}};
+  recording.losses.push_back({"all", "paused", "", -1, 300, 500, 0});
+  const Schedule schedule{recording};
+  const auto waits = schedule.waits(thread, {10, 1000});
+  ASSERT_EQ(waits.size(), 2U);
+  EXPECT_FALSE(waits[0].began_earlier);
+  EXPECT_TRUE(waits[1].began_earlier);
+  const auto holes = schedule.holes(thread, {10, 1000});
+  ASSERT_EQ(holes.size(), 1U);
+  EXPECT_EQ(std::pair(holes[0].start, holes[0].end), std::pair(Time{300}, Time{500}));
+  EXPECT_EQ(schedule.recorded_since(400), std::nullopt);
+  EXPECT_EQ(schedule.recorded_since(600), Time{500});
+}
+
 }  // namespace
 }  // namespace itrace::ctl::show
