@@ -199,3 +199,31 @@ def test_a_function_trigger_saves_the_trace_that_led_to_the_call(guest, itraced)
     snapshot = itraced.await_triggered(pid)
     assert (snapshot.trigger["kind"], snapshot.trigger["name"]) == ("function", "probe")
     assert snapshot.calls(pid)["jump_from"] == 4
+
+
+@pytest.mark.parametrize("suid_dumpable", [0, 2])
+@pytest.mark.essential
+def test_a_setuid_crash_is_saved_as_the_kernel_would_dump_it(guest, itraced, crash, suid_dumpable):
+    setting = "/proc/sys/fs/suid_dumpable"
+    before = guest.run(f"cat {setting}").stdout.strip()
+    status = itraced.start()
+    assert not status.get("warnings")
+    guest.run(f"""echo {suid_dumpable} >{setting}
+        install -m 4755 -o daemon /opt/workloads/crasher /opt/setuid""")
+    try:
+        pid = Crash.parse(guest.run("prlimit --core=0 /opt/setuid", check=False).stdout).pid
+        manifest = itraced.await_triggered(pid).manifest
+    finally:
+        guest.run(f"echo {before} >{setting}; rm /opt/setuid")
+    ordinary = itraced.await_triggered(crash().pid).manifest
+
+    def member_can_read(snapshot):
+        member = "setpriv --reuid=nobody --regid=itrace --clear-groups"
+        ways = [f"cat /var/lib/itraced/snapshots/{snapshot['id']}/perf.data",
+                f"itracectl get {snapshot['id']} -o -"]
+        return [guest.run(f"{member} {way} >/dev/null", check=False).returncode == 0 for way in ways]
+
+    assert member_can_read(ordinary) == [True, True] and "ax" in ordinary["trigger"]["registers"]
+    for_root = suid_dumpable == 2
+    assert ("ax" in manifest["trigger"]["registers"]) == for_root
+    assert member_can_read(manifest) == [not for_root] * 2

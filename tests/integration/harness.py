@@ -75,6 +75,7 @@ class Daemon:
         self.drop_in = self.folder / "conf.d" / "test.toml"
         self.log_file = self.folder / "log"
         self.prefix = list(prefix)
+        self.programs = BIN
         self.process = None
         self.keepers = set()
         self.drop_in.parent.mkdir(parents=True)
@@ -84,7 +85,7 @@ class Daemon:
     def start(self):
         with self.log_file.open("a") as log:
             self.process = subprocess.Popen(
-                [*self.prefix, BIN / "itraced", "--config", self.config,
+                [*self.prefix, self.programs / "itraced", "--config", self.config,
                  "--runtime-dir", self.runtime, "--state-dir", self.state],
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
@@ -97,7 +98,7 @@ class Daemon:
         return self
 
     def ctl(self, *arguments, **options):
-        return run(BIN / "itracectl", "--socket", self.socket, *arguments, **options)
+        return run(self.programs / "itracectl", "--socket", self.socket, *arguments, **options)
 
     def json(self, *arguments):
         return json.loads(self.ctl("--json", *arguments).stdout)

@@ -93,6 +93,19 @@ def test_the_python_example_takes_and_downloads(remote, scratch):
     assert trigger["requested_by"].startswith('"oncall" at 127.0.0.1:')
 
 
+def test_a_caller_who_may_only_take_cannot_tell_what_runs(remote):
+    def answer(rpc, match):
+        snapshot = rpc.TakeSnapshot(match=[match])
+        return sorted(field.name for field, _ in snapshot.ListFields())
+
+    with remote.rpc("alarm") as rpc:
+        assert answer(rpc, "comm=itraced") == answer(rpc, "comm=no-such-thing")
+        assert "size_bytes" not in answer(rpc, "comm=itraced")
+        assert rpc.GetStatus().store.size_bytes == 0
+    with remote.rpc("oncall") as rpc, refused("NOT_FOUND"):
+        rpc.TakeSnapshot(match=["comm=no-such-thing"])
+
+
 def test_bad_certificates_and_plaintext_are_refused(remote, scratch):
     ours = remote.authority
     certificate, key = ours.files("admin")
