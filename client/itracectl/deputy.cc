@@ -19,6 +19,7 @@
 
 #include "lib/base/fd_message.h"
 #include "lib/base/input_file.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace::ctl {
 namespace {
@@ -53,19 +54,22 @@ bool is_program(int fd) {
          (header.e_type == ET_EXEC || header.e_type == ET_DYN);
 }
 
-bool lies_in(int fd, const std::string& folder) {
+// Whoever owns a recording can put links in it, at any time. So what counts is where a file was
+// found, and not the name that it was asked for by.
+Deputy::Task input_opener(const std::set<std::string>& names, const std::string& folder) {
+  namespace fs = std::filesystem;
   std::error_code error;
-  const std::string top = std::filesystem::canonical(folder, error);
-  const std::string path =
-      std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", fd), error);
-  return !top.empty() && path.starts_with(top + "/");
-}
-
-Deputy::Task input_opener(std::set<std::string> files, std::string folder) {
-  return [files = std::move(files),
-          folder = std::move(folder)](const std::string& path) -> Result<UniqueFd> {
+  std::set<std::string> files;
+  for (const std::string& name : names) files.insert(fs::absolute(name, error).lexically_normal());
+  std::string top = fs::canonical(folder, error);
+  if (!fs::exists(top + "/" + kManifestName, error)) top.clear();
+  return [files, top](const std::string& path) -> Result<UniqueFd> {
     ITRACE_TRY(file, open_regular_file(path));
-    if (files.contains(path) || lies_in(file.get(), folder) || is_program(file.get())) {
+    std::error_code ignored;
+    const std::string found =
+        fs::read_symlink(fmt::format("/proc/self/fd/{}", file.get()), ignored);
+    const bool listed = !found.empty() && files.contains(found);
+    if (listed || (!top.empty() && found.starts_with(top + "/")) || is_program(file.get())) {
       return std::move(file);
     }
     return fail(EACCES, path + " is no part of the recording");

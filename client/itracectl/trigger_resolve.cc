@@ -14,9 +14,7 @@ namespace {
 
 // The daemon reads this output, for the function triggers of its configuration.
 Result<int> resolve(const Invocation& given) {
-  Deputy::Orders orders;
-  orders.files = {given.value("BINARY")};
-  const auto deputy = Deputy::appoint(std::move(orders));
+  const auto deputy = Deputy::appoint({});
   if (!deputy) return fail(deputy.error());
   ITRACE_TRY(entries, decode::find_function(given.value("BINARY"), given.value("FUNCTION")));
   v1::FunctionEntries answer;

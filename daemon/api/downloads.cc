@@ -66,6 +66,8 @@ class Downloads::Job {
     ITRACE_TRY(lease, store.lease(id_));
     v1::Snapshot manifest;
     ITRACE_CHECK(store.get(lease->id(), manifest));
+    // Without a manifest, nothing says that it is not for root alone.
+    if (manifest.format_version() == 0) manifest.set_root_only(true);
     ITRACE_CHECK(check_access(caller_, manifest));
     lease_ = std::move(lease);
     ITRACE_TRY(archive, ArchiveStream::open(lease_->dir()));

@@ -75,6 +75,15 @@ int DumpWatch::program(const char* name) const {
   return ::bpf_program__fd(::bpf_object__find_program_by_name(object_.get(), name));
 }
 
+void DumpWatch::forget() const {
+  const bpf_map* map = ::bpf_object__find_map_by_name(object_.get(), "reported");
+  int pid = 0;
+  for (auto left = ::bpf_map__max_entries(map);
+       left != 0 && ::bpf_map__get_next_key(map, nullptr, &pid, sizeof pid) == 0; --left) {
+    ::bpf_map__delete_elem(map, &pid, sizeof pid, 0);
+  }
+}
+
 int DumpWatch::probe_program() const { return program("at_probe"); }
 
 Result<> DumpWatch::connect(int cpu, int event) const {

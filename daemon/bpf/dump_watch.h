@@ -18,6 +18,8 @@ class DumpWatch {
 
   // `event` is a PERF_COUNT_SW_BPF_OUTPUT event of that CPU.
   Result<> connect(int cpu, int event) const;
+  // Has every process reported anew, since a ring may have been closed with reports in it.
+  void forget() const;
   // The program for PERF_EVENT_IOC_SET_BPF on a uprobe.
   int probe_program() const;
   // By the kernel's id. The watch runs for as long as anybody holds these.

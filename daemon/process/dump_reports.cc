@@ -38,4 +38,36 @@ DumpReports DumpReports::peek(const std::vector<Group*>& groups) {
   return found;
 }
 
+std::vector<state::Identity> DumpReports::users_of_heirs(const ProcessSet& processes) const {
+  std::map<const Process*, const state::Identity*> changed;
+  std::uint64_t earliest = UINT64_MAX;
+  for (const state::Identity& report : reports) {
+    const Process* process = processes.at(report.pid(), report.time_ns());
+    if (process == nullptr || process->uid == report.uid()) continue;
+    changed[process] = &report;
+    earliest = std::min(earliest, report.time_ns());
+  }
+  if (changed.empty()) return {};
+  std::multimap<std::uint64_t, const Process*> later;
+  for (const auto& [pid, programs] : processes.by_pid) {
+    for (const Process& process : programs) {
+      if (process.start_ns > earliest) later.emplace(process.start_ns, &process);
+    }
+  }
+  std::vector<state::Identity> users;
+  for (const auto& [start_ns, heir] : later) {
+    const auto from =
+        changed.find(processes.at(heir->by_exec ? heir->pid : heir->parent_pid, start_ns - 1));
+    if (from == changed.end() || from->second->time_ns() > start_ns ||
+        !changed.emplace(heir, from->second).second) {
+      continue;
+    }
+    state::Identity& user = users.emplace_back();
+    user.set_pid(heir->pid);
+    user.set_time_ns(start_ns);
+    user.set_uid(from->second->uid());
+  }
+  return users;
+}
+
 }  // namespace itrace

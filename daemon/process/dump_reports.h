@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/capture/group.h"
+#include "daemon/process/process.h"
 #include "itrace/state/state.pb.h"
 
 namespace itrace {
@@ -12,6 +13,10 @@ inline constexpr std::string_view kDumpWatch = "dump_watch";
 struct DumpReports {
   // Does not move the rings' tails.
   static DumpReports peek(const std::vector<Group*>& groups);
+
+  // For the programs that came from a reported one, and got its earlier user from the table. To be
+  // applied before the reports.
+  std::vector<state::Identity> users_of_heirs(const ProcessSet& processes) const;
 
   std::vector<state::Identity> reports;  // In time order.
   // Where a ring was full: the time of the last report that it took.

@@ -89,6 +89,7 @@ void Tracker::drain() {
   // Read first and applied last, so that the table knows the program that each is about.
   DumpReports dumps = DumpReports::peek(rings_.groups(GroupKind::kDumps));
   const bool changed = drain_sideband();
+  for (state::Identity& user : dumps.users_of_heirs(table_.processes())) identify(std::move(user));
   for (state::Identity& report : dumps.reports) identify(std::move(report));
   for (const auto& [event, tail] : dumps.tails) event->set_tail(tail);
   if (dumps.refused_since_ns) {

@@ -209,6 +209,7 @@ void Recorder::connect_dump_watch() {
     if (!dump_watch_) return fail(dump_watch_.error());
     for (const Group* group : groups)
       ITRACE_CHECK(dump_watch_->connect(group->cpu(), group->main().fd()));
+    dump_watch_->forget();
     if (const Error* failure = rings_.failure(GroupKind::kDumps)) return fail(*failure);
     return {};
   }();

@@ -20,13 +20,19 @@ std::uint64_t kept_free(const std::optional<Limit>& keep_free, std::uint64_t dis
   return keep_free.value_or(kAutoKeepFree).of(disk_size);
 }
 
-std::int64_t disk_ceiling(const std::optional<Limit>& keep_free, const DiskFigures& disk,
-                          std::uint64_t stay_at) {
-  const std::int64_t all = signed_size(disk.store) + signed_size(disk.free);
+DiskLimit::Ceilings DiskLimit::look(const std::optional<Limit>& keep_free,
+                                    const DiskFigures& disk) {
+  const std::int64_t store = signed_size(disk.store);
+  const std::int64_t all = store + signed_size(disk.free);
   const std::int64_t strict = all - signed_size(kept_free(keep_free, disk.size));
-  if (keep_free) return strict;
+  if (keep_free) return {strict, strict};
   const std::int64_t allowance = signed_size(std::min(kAllowance, kLargestAllowance.of(disk.size)));
-  return std::min(std::max({strict, allowance, signed_size(stay_at)}), all - allowance / 2);
+  // A store that is just beyond the line has probably used its allowance before a restart.
+  if (!held_) held_ = store - strict <= allowance ? std::max<std::int64_t>(strict, 0) : store;
+  held_ = store <= strict ? store : std::min(*held_, store);
+  const std::int64_t most = all - allowance / 2;
+  return {std::min(std::max(strict, *held_) + allowance, most),
+          std::min(std::max(strict, allowance), most)};
 }
 
 }  // namespace itrace

@@ -18,11 +18,21 @@ struct DiskFigures {
 // evicts pods.
 std::uint64_t kept_free(const std::optional<Limit>& keep_free, std::uint64_t disk_size);
 
-// The size that the store may reach; it may be negative. A given keep_free is exact. With "auto", a
-// crash on a fullish disk is still saved: the store may always have a small allowance, or replace
-// what it holds up to `stay_at`, unless that would take the last of the disk.
-std::int64_t disk_ceiling(const std::optional<Limit>& keep_free, const DiskFigures& disk,
-                          std::uint64_t stay_at);
+// The sizes that the store may reach; they may be negative. A given keep_free is exact. With
+// "auto", a crash on a fullish disk is still saved: snapshots may take a small allowance beyond
+// what the store held when the disk last had room, unless that would take the last of the disk.
+class DiskLimit {
+ public:
+  struct Ceilings {
+    std::int64_t for_snapshots = 0;
+    std::int64_t for_cache = 0;
+  };
+
+  Ceilings look(const std::optional<Limit>& keep_free, const DiskFigures& disk);
+
+ private:
+  std::optional<std::int64_t> held_;  // The least since the disk last had room.
+};
 
 // As a signed number, small enough to add a few.
 std::int64_t signed_size(std::uint64_t bytes);

@@ -10,6 +10,7 @@
 #include "daemon/loop/worker.h"
 #include "daemon/store/catalog.h"
 #include "daemon/store/code_shelf.h"
+#include "daemon/store/disk_limit.h"
 #include "daemon/store/eviction.h"
 #include "daemon/store/layout.h"
 #include "daemon/store/store.h"
@@ -109,8 +110,8 @@ class DiskStore final : public Store {
   void expire();
   StoreConfig config() const;
   std::uint64_t used() const;
-  // `stay_at` is for disk_ceiling().
-  Room room(std::uint64_t stay_at = 0);
+  // For what a snapshot has `needed`, or else for code that is only cached.
+  Room room(bool needed = true);
   Failure no_room(std::uint64_t bytes);
 
   const StoreLayout layout_;
@@ -131,6 +132,7 @@ class DiskStore final : public Store {
 
   mutable std::mutex mutex_;  // Guards the rest. Never held while waiting for the disk.
   StoreConfig config_;
+  DiskLimit disk_limit_;
   Entries entries_;
   std::map<std::string, std::int64_t> times_;  // By id.
 

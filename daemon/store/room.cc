@@ -74,7 +74,7 @@ std::uint64_t DiskStore::max_size() const { return config().max_size.of(disk_siz
 
 std::uint64_t DiskStore::used() const { return snapshot_bytes_ + shelf_.total_bytes(); }
 
-DiskStore::Room DiskStore::room(std::uint64_t stay_at) {
+DiskStore::Room DiskStore::room(bool needed) {
   struct statvfs disk {};
   if (::fstatvfs(layout_.root.get(), &disk) == 0) {
     // A file system of no stated size, such as ramfs, is given a nominal one.
@@ -84,8 +84,11 @@ DiskStore::Room DiskStore::room(std::uint64_t stay_at) {
   const std::uint64_t kept = used();
   const std::int64_t claimed = signed_size(kept + reserved_bytes_);
   const DiskFigures figures{disk_size_, disk_free_, kept + written_bytes_};
+  std::unique_lock lock{mutex_};
+  const DiskLimit::Ceilings ceilings = disk_limit_.look(config_.keep_free, figures);
+  lock.unlock();
   return Room{.in_store = signed_size(max_size()) - claimed,
-              .on_disk = disk_ceiling(config().keep_free, figures, stay_at) - claimed};
+              .on_disk = (needed ? ceilings.for_snapshots : ceilings.for_cache) - claimed};
 }
 
 Failure DiskStore::no_room(std::uint64_t bytes) {
@@ -150,8 +153,8 @@ bool DiskStore::frees_enough(const Census& census, const std::vector<std::size_t
 // other cached code, and other snapshots.
 Result<> DiskStore::make_room(const Demand& demand) {
   const std::uint64_t before = used();
-  const std::uint64_t stay_at = demand.needed ? before + reserved_bytes_ : 0;
-  const std::int64_t lacking_at_first = signed_size(demand.bytes) - room(stay_at).least();
+  const Room left = room(demand.needed);
+  const std::int64_t lacking_at_first = signed_size(demand.bytes) - left.least();
   // Some file systems, btrfs among them, report freed space only later, so it is counted here.
   const auto lacking = [&] {
     return lacking_at_first - (signed_size(before) - signed_size(used()));
@@ -161,6 +164,8 @@ Result<> DiskStore::make_room(const Demand& demand) {
     return lacking() <= 0 && (!demand.service || entries_.size() < kMaxSnapshots);
   };
   if (fits(Rank::kIdle)) return {};
+  // Others have filled the disk, and one file for the cache is no reason to make up for that.
+  if (!demand.needed && left.on_disk < 0) return no_room(demand.bytes);
 
   const Census all = census(demand.service.value_or(""));
   const std::vector<std::size_t> surplus = surplus_order(all.tenants);
@@ -255,7 +260,7 @@ void DiskStore::vacuum() {
     log::warn("reading the store: {}", read.error().describe());
   expire();
   // When others fill the disk we give back unused code, and no snapshot: those may tell why.
-  shelf_.collect({static_cast<std::uint64_t>(std::max<std::int64_t>(-room().least(), 0)), 0},
+  shelf_.collect({static_cast<std::uint64_t>(std::max<std::int64_t>(-room(false).least(), 0)), 0},
                  Rank::kExited);
 
   const std::scoped_lock disk{disk_mutex_};

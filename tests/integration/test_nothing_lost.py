@@ -35,6 +35,22 @@ def test_near_keep_free_each_snapshot_replaces_the_last(start_daemon, scratch):
     assert shutil.disk_usage(disk).free >= 150 << 20
 
 
+def test_when_others_fill_the_disk_crashes_are_saved_and_old_ones_stay(start_daemon, scratch):
+    state = scratch / "daemon0" / "state"
+    mounted = ["unshare", "--mount", "sh", "-c",
+               'mkdir "$0" && mount -t tmpfs -o size=1G none "$0" && exec "$@"', state]
+    daemon = start_daemon(CONFIG + '[store]\nkeep_free = "auto"\nmax_size = "1G"\n', mounted)
+    disk = Path(f"/proc/{daemon.process.pid}/root{state}")
+    with ready(awkward.build(scratch), "crowd", 2):
+        time.sleep(2)
+    earlier = [daemon.snapshot()["id"] for _ in range(12)]
+    run("fallocate", "-l", shutil.disk_usage(disk).free - (170 << 20), disk / "filler")
+    for number in range(3):
+        program = subjects.build(scratch, f"new{number}", f"work{number}")
+        assert functions(triggered(daemon, finish(program, "fault")))[:2] == ["fault", "main"]
+    assert set(earlier) <= {snapshot["id"] for snapshot in daemon.snapshots()}
+
+
 def test_a_store_that_was_emptied_by_hand_recovers(start_daemon, scratch):
     daemon = start_daemon(CONFIG)
     program = subjects.build(scratch)

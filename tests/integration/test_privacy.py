@@ -75,6 +75,16 @@ def test_dump_anyway_makes_an_exception_and_status_counts_each_rule(start_daemon
     assert re.search(r"exclude +comm=absent +0 +0\n", daemon.ctl("status").stdout)
 
 
+def test_an_excluded_user_stays_out_when_the_daemon_sees_its_processes_late(start_daemon, scratch):
+    daemon = start_daemon('[privacy]\nexclude = ["uid=54321"]\n')
+    program = awkward.build(scratch)
+    with daemon.frozen():
+        finish("sh", "-c", f"{program} plain; {program} plain; true", user=54321)
+    snapshot = daemon.snapshot()
+    assert SECRET not in stored(snapshot)
+    assert "awkward" not in {sample.comm for sample in samples(snapshot)}
+
+
 def test_a_reload_that_fails_for_memory_changes_nothing(start_daemon):
     daemon = start_daemon()
     daemon.reload('memory_limit = "64K"\n[trigger.crash]\nenabled = false\n'

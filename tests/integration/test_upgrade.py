@@ -45,7 +45,7 @@ def crash_stack(client, source):
     return [frame["function"] for frame in shown["stack"]["frames"]][:2]
 
 
-def test_its_snapshots_and_archives_open_whole(old, scratch):
+def test_its_snapshots_and_archives_open_whole(old, release, scratch):
     program = build(scratch)
     pid = finish(program, "fault")
     before = triggered(old, pid)
@@ -53,6 +53,7 @@ def test_its_snapshots_and_archives_open_whole(old, scratch):
     old.ctl("get", before["id"], "-o", scratch / "old.itrace")
     program.unlink()
     upgrade(old)
+    old.programs = release  # Its client prints the fields that it printed before.
     assert old.json("info", before["id"]) == {**before, "pinned": True}
     assert_worked(before, pid)
     for source in before["path"], scratch / "old.itrace":
