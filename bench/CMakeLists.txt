@@ -1,4 +1,3 @@
 add_executable(itraced-simulate EXCLUDE_FROM_ALL simulate.cc)
-target_link_libraries(itraced-simulate PRIVATE itrace_snapshot_writer itrace_code itrace_store
-                                               itrace_snapshot)
+target_link_libraries(itraced-simulate PRIVATE daemon_tables)
 add_dependencies(itraced-simulate itraced-saver)

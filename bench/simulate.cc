@@ -15,9 +15,11 @@
 #include <csignal>
 #include <future>
 
-#include "daemon/capture/clock.h"
+#include "daemon/rings/clock.h"
 #include "daemon/snapshot/writer.h"
 #include "daemon/store/store.h"
+#include "daemon/tables/tables.h"
+#include "lib/arch/x86/registers.h"
 #include "lib/base/text.h"
 
 // One lap is 11 conditional branches, a call and a return: two bytes of trace.
@@ -299,7 +301,8 @@ Result<> simulate(const std::string& folder, std::uint32_t cpus, std::uint64_t t
 
   const double mib_before = peak_mib();
   const auto began = std::chrono::steady_clock::now();
-  ITRACE_TRY(manifest, write_snapshot(input, *store, *cache));
+  const std::vector<const HistoryPart*> parts{sources().begin(), sources().end()};
+  ITRACE_TRY(manifest, write_snapshot(input, parts, *store, *cache));
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - began;
   fmt::print("{}\n{}\n{}\n{}\n", manifest.path(), took.count(), peak_mib() - mib_before,
              machine.instructions());

@@ -1,9 +1,38 @@
-# itrace_library(NAME SOURCES a.cc ... [USES target ...]): one folder's static library.
-function(itrace_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
-  add_library(${name} STATIC ${arg_SOURCES})
+# itrace_declare([folder ...]): the other folders whose headers this one may include.
+# scripts/check_includes.py holds the sources to it.
+set(ITRACE_DECLARATIONS ${PROJECT_BINARY_DIR}/folders.txt)
+file(WRITE ${ITRACE_DECLARATIONS} "")
+function(itrace_declare)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  list(JOIN ARGN " " uses)
+  file(APPEND ${ITRACE_DECLARATIONS} "${folder} ${uses}\n")
+endfunction()
+
+# itrace_folder([PROGRAM name] [COLD] [USES folder ...] [HEADERS folder ...] [LINKS target ...])
+#
+# Makes a static library of this folder's .cc files: lib/base becomes the target lib_base.
+#   PROGRAM  main.cc becomes a program of this name
+#   COLD     nothing here is on a hot path, so it is compiled for a quick build
+#   USES     folders that are included and linked
+#   HEADERS  folders that are only included
+function(itrace_folder)
+  cmake_parse_arguments(PARSE_ARGV 0 arg COLD PROGRAM "USES;HEADERS;LINKS")
+  itrace_declare(${arg_USES} ${arg_HEADERS})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REPLACE / _ name ${folder})
+  list(TRANSFORM arg_USES REPLACE / _)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cc)
+  add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PUBLIC ${arg_USES})
+  target_link_libraries(${name} PUBLIC ${arg_USES} ${arg_LINKS})
+  if(arg_COLD)
+    target_compile_options(${name} PRIVATE -O1)
+  endif()
+  if(arg_PROGRAM)
+    add_executable(${arg_PROGRAM} main.cc)
+    target_link_libraries(${arg_PROGRAM} PRIVATE ${name})
+  endif()
 endfunction()
 
 # itrace_unit_test(NAME SOURCES a_test.cc ... [USES target ...]): a GoogleTest program.

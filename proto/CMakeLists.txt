@@ -1,9 +1,9 @@
-find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
-include(${PROJECT_SOURCE_DIR}/cmake/ClientGrpc.cmake)
-
-# itrace_proto(NAME [GRPC] FILES path/under/proto ... [USES target ...])
+# itrace_proto(NAME [GRPC] [ROOT folder] FILES path/under/root ... [USES target ...])
 function(itrace_proto name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GRPC" "" "FILES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GRPC" "ROOT" "FILES;USES")
+  if(NOT arg_ROOT)
+    set(arg_ROOT ${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
   set(out ${PROJECT_BINARY_DIR}/proto)
   set(sources "")
   foreach(file IN LISTS arg_FILES)
@@ -16,8 +16,8 @@ function(itrace_proto name)
     endif()
     add_custom_command(
       OUTPUT ${stem}.cc ${stem}.h
-      COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/proto ${flags} ${file}.proto
-      DEPENDS ${PROJECT_SOURCE_DIR}/proto/${file}.proto)
+      COMMAND protobuf::protoc -I${arg_ROOT} ${flags} ${file}.proto
+      DEPENDS ${arg_ROOT}/${file}.proto)
     list(APPEND sources ${stem}.cc)
   endforeach()
   add_library(${name} STATIC ${sources})
@@ -26,11 +26,12 @@ function(itrace_proto name)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_USES})
 endfunction()
 
-itrace_proto(itrace_proto_doctor FILES itrace/v1/doctor)
-itrace_proto(itrace_proto_snapshot FILES itrace/v1/snapshot)
-itrace_proto(itrace_proto_recorder FILES itrace/v1/recorder USES itrace_proto_snapshot)
-itrace_proto(itrace_proto_report FILES itrace/v1/report USES itrace_proto_snapshot)
-itrace_proto(itrace_proto_grpc GRPC FILES itrace/v1/recorder
-             USES itrace_proto_recorder itrace_client_grpc)
+itrace_proto(proto_doctor FILES itrace/v1/doctor)
+itrace_proto(proto_snapshot FILES itrace/v1/snapshot)
+itrace_proto(proto_recorder FILES itrace/v1/recorder USES proto_snapshot)
+itrace_proto(proto_report FILES itrace/v1/report USES proto_snapshot)
+itrace_proto(proto_grpc GRPC FILES itrace/v1/recorder USES proto_recorder PkgConfig::GRPC)
 
-itrace_proto(itrace_proto_state FILES itrace/state/state USES itrace_proto_snapshot)
+itrace_proto(proto_state FILES itrace/state/state USES proto_snapshot)
+itrace_proto(proto_standard ROOT ${GRPC_PROTO_DIR}
+             FILES grpc/health/v1/health grpc/reflection/v1/reflection)

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "client/itracectl/command.h"
+#include "client/itracectl/connection/command.h"
 #include "lib/base/version.h"
 
 namespace itrace::ctl {

@@ -1,4 +1,5 @@
-#include "client/itracectl/commands.h"
+#include "client/itracectl/commands/commands.h"
+#include "client/itracectl/doctor/doctor.h"
 
 int main(int argc, char** argv) {
   namespace ctl = itrace::ctl;

@@ -1,3 +1,4 @@
+itrace_declare(lib/base)
 add_library(itrace_sender OBJECT sender.c)
 set_target_properties(itrace_sender PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(itrace_sender PUBLIC ${PROJECT_SOURCE_DIR})

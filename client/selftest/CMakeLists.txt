@@ -1,3 +1,4 @@
+itrace_declare()
 # Unoptimised, so that every call in the source is a call in the program. Its symbols are exported
 # so that they survive strip(1).
 add_executable(itraced-selftest main.c)

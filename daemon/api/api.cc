@@ -1,10 +1,10 @@
 #include "daemon/api/api.h"
 
-#include "daemon/api/dbus_endpoint.h"
-#include "daemon/api/local_endpoint.h"
+#include "daemon/api/dbus/endpoint.h"
+#include "daemon/api/grpc/local_endpoint.h"
+#include "daemon/api/grpc/remote_endpoint.h"
 #include "daemon/api/metrics.h"
-#include "daemon/api/remote_endpoint.h"
-#include "daemon/api/service.h"
+#include "daemon/api/service/service.h"
 
 namespace itrace {
 namespace {
@@ -19,7 +19,10 @@ class ApiImpl final : public Api {
         remote_(loop, service_) {}
 
   Result<> listen(Options options) {
-    ITRACE_TRY(local, api::LocalEndpoint::start(loop_, service_, std::move(options), group_));
+    ITRACE_TRY(local,
+               api::LocalEndpoint::start(
+                   loop_, service_,
+                   {std::move(options.socket_path), std::move(options.activated_socket)}, group_));
     local_ = std::move(local);
     return {};
   }

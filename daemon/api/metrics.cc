@@ -6,7 +6,7 @@
 
 #include <condition_variable>
 
-#include "daemon/api/service.h"
+#include "daemon/api/service/service.h"
 #include "lib/base/log.h"
 
 namespace itrace::api {

@@ -1,6 +1,3 @@
-pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf)
-find_program(CLANG clang REQUIRED)
-
 # The program is compiled once, for every kernel, and becomes a list of bytes in the daemon.
 set(source ${CMAKE_CURRENT_SOURCE_DIR}/dump_watch.bpf.c)
 add_custom_command(OUTPUT dump_watch.bpf.h
@@ -12,5 +9,5 @@ add_custom_command(OUTPUT dump_watch.bpf.h
           -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
   DEPENDS ${source} dump_report.h)
 
-itrace_library(itrace_bpf SOURCES dump_watch.cc dump_watch.bpf.h USES itrace_base)
-target_link_libraries(itrace_bpf PRIVATE PkgConfig::BPF)
+itrace_folder(USES lib/base LINKS PkgConfig::BPF)
+target_sources(daemon_bpf PRIVATE dump_watch.bpf.h)

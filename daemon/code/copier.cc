@@ -167,7 +167,7 @@ void Copier::verify_by_name(const std::vector<Job>& jobs) {
     Sighting* sighting = usable_sighting(job);
     const std::string& path = job.file.path;
     if (sighting == nullptr || !sighting->by_name || sighting->verified >= job.asked ||
-        used + path.size() >= order.text.size() || avoided(job.file) ||
+        used + path.size() >= order.text.size() || avoided(job) ||
         std::count(sightings.begin(), sightings.end(), sighting) != 0) {
       continue;
     }
@@ -193,14 +193,10 @@ void Copier::note_stability(const Job& job, const Sighting& sighting) {
 }
 
 void Copier::open(Job job) {
-  if (job.kind == Kind::kElf && avoided(job.file)) {
-    not_found(std::move(job), "its file system had stopped answering");
-    return;
-  }
-  // Where a JIT map is cannot be known beforehand, so its user as a whole is avoided.
-  if (job.kind == Kind::kJitMap && quarantined(job.file)) {
-    job.done(problem_handle("its file system had stopped answering"));
-    return;
+  if (avoided(job)) {
+    constexpr const char* kWhy = "its file system had stopped answering";
+    return job.kind == Kind::kElf ? not_found(std::move(job), kWhy)
+                                  : job.done(problem_handle(kWhy));
   }
   const std::uint32_t slot = free_slot();
   Order order = open_order(job, slot);
@@ -331,16 +327,14 @@ Result<> Copier::call(const Order& order, Duration patience, Answer& answer) {
 
 // One user's hung mount on the way to a file must not cost other users the whole device. Files on
 // disks keep half of the children that may get stuck to themselves.
-bool Copier::avoided(const MappedFile& file) {
-  if (quarantined_.empty()) return false;
-  if (file.major == 0 &&
+bool Copier::avoided(const Job& job) {
+  const MappedFile& file = job.file;
+  if (quarantined_.empty() || (job.kind != Kind::kElf && job.kind != Kind::kJitMap)) return false;
+  // Where a JIT map is cannot be known beforehand, so its user as a whole is avoided.
+  if (job.kind == Kind::kElf && file.major == 0 &&
       (saver_.stuck_on(device_of(file)) || saver_.stuck() >= SaverProcess::kMaxStuck / 2)) {
     return true;
   }
-  return quarantined(file);
-}
-
-bool Copier::quarantined(const MappedFile& file) const {
   const auto found = quarantined_.find({device_of(file), file.uid});
   return found != quarantined_.end() && Clock::now() < found->second.until;
 }

@@ -78,8 +78,8 @@ class Copier {
   void retry(Job job, const std::string& problem);
   // If it fails, the saver has gone and every transfer starts over.
   Result<> call(const Order& order, Duration patience, Answer& answer);
-  bool avoided(const MappedFile& file);
-  bool quarantined(const MappedFile& file) const;
+  bool avoided(const Job& job);
+
   void avoid(std::uint64_t device, std::uint32_t uid);
 
   // transfer.cc

@@ -5,10 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "daemon/config/setting.h"
+#include "lib/base/folder.h"
 #include "lib/base/text.h"
-#include "lib/snapshot/folder.h"
 
 namespace itrace {
 namespace config {
@@ -22,13 +23,6 @@ struct Key {
   std::string_view name;
   Result<> (*set)(Config& config, const Setting& setting);
 };
-
-Result<std::uint64_t> stack_size_value(const Setting& setting) {
-  ITRACE_TRY(bytes, size_value(setting, 512, 56 * kKiB));
-  if (bytes % 8 == 0) return bytes;
-  return fail(EINVAL, fmt::format("{} is not a multiple of 8", bytes),
-              fmt::format("use {}", round_up(bytes, 8)));
-}
 
 Result<std::optional<Limit>> keep_free_value(const Setting& setting) {
   if (enum_value<int>(setting, {"auto"})) return std::nullopt;
@@ -56,20 +50,7 @@ constexpr std::array kKeys{
     ITRACE_KEY("", "memory_limit", memory_limit, limit_value(s, kLeastLimit)),
     ITRACE_KEY("", "log_level", log_level,
                enum_value<log::Level>(s, {"debug", "info", "warning", "error"})),
-    ITRACE_KEY("pt", "enabled", pt.source.enabled, enabled_value(s)),
-    ITRACE_KEY("pt", "cpus", pt.source.cpus, cpus_value(s)),
-    ITRACE_KEY("pt", "buffer_per_cpu", pt.source.buffer_per_cpu, ring_size_value(s)),
-    ITRACE_KEY("pt", "cycle_accurate", pt.cycle_accurate, bool_value(s)),
-    ITRACE_KEY("sampling", "enabled", sampling.source.enabled, enabled_value(s)),
-    ITRACE_KEY("sampling", "cpus", sampling.source.cpus, cpus_value(s)),
-    ITRACE_KEY("sampling", "buffer_per_cpu", sampling.source.buffer_per_cpu, ring_size_value(s)),
-    ITRACE_KEY("sampling", "frequency", sampling.frequency, count_value(s, 1, 10000)),
-    ITRACE_KEY("sampling", "stacks", sampling.stacks,
-               enum_value<Stacks>(s, {"dwarf", "frame-pointer"})),
-    ITRACE_KEY("sampling", "stack_size", sampling.stack_size, stack_size_value(s)),
-    ITRACE_KEY("scheduler", "enabled", scheduler.enabled, enabled_value(s)),
-    ITRACE_KEY("scheduler", "cpus", scheduler.cpus, cpus_value(s)),
-    ITRACE_KEY("scheduler", "buffer_per_cpu", scheduler.buffer_per_cpu, ring_size_value(s)),
+
     ITRACE_KEY("privacy", "exclude", privacy.exclude, match_value(s)),
     ITRACE_KEY("privacy", "dump_anyway", privacy.dump_anyway, match_value(s)),
     ITRACE_KEY("store", "max_size", store.max_size, limit_value(s, kLeastLimit)),
@@ -88,22 +69,53 @@ constexpr std::array kKeys{
 
 #undef ITRACE_KEY
 
-std::vector<std::string> table_names() {
+Result<> set_source(SourceConfig& source, const Setting& setting) {
+  const std::string& key = setting.key.back();
+  if (key == "enabled") return assign(source.enabled, enabled_value(setting));
+  if (key == "cpus") return assign(source.cpus, cpus_value(setting));
+  if (key == "buffer_per_cpu") return assign(source.buffer_per_cpu, ring_size_value(setting));
+  return source.set(setting);
+}
+
+struct KnownKey {
+  std::string table;
+  std::string name;
+  std::function<Result<>(Config&, const Setting&)> set;
+};
+
+std::vector<KnownKey> known_keys(const SourceConfigs& sources) {
+  std::vector<KnownKey> keys;
+  for (const auto& source : sources) {
+    std::vector<std::string> names = source->own_keys();
+    names.insert(names.begin(), {"enabled", "cpus", "buffer_per_cpu"});
+    for (const std::string& name : names) {
+      keys.push_back({source->name, name, [source](Config& /*config*/, const Setting& setting) {
+                        return set_source(*source, setting);
+                      }});
+    }
+  }
+  for (const Key& key : kKeys)
+    keys.push_back({std::string{key.table}, std::string{key.name}, key.set});
+  return keys;
+}
+
+std::vector<std::string> table_names(const std::vector<KnownKey>& keys) {
   std::vector<std::string> names{"trigger"};
-  for (const Key& key : kKeys) {
-    if (!key.table.empty() && key.table != names.back()) names.emplace_back(key.table);
+  for (const KnownKey& key : keys) {
+    if (!key.table.empty() && key.table != names.back()) names.push_back(key.table);
   }
   return names;
 }
 
-Failure unknown_key(const std::string& table, const Setting& setting) {
+Failure unknown_key(const std::vector<KnownKey>& keys, const std::string& table,
+                    const Setting& setting) {
   const std::string& name = setting.key.back();
   if (table.empty() && setting.shape == Setting::Shape::kTable) {
-    return fail(EINVAL, "unknown table", suggest(name, table_names()));
+    return fail(EINVAL, "unknown table", suggest(name, table_names(keys)));
   }
   std::vector<std::string> here;
   std::vector<std::string> homes;
-  for (const Key& key : kKeys) {
+  for (const KnownKey& key : keys) {
     if (key.table == table) here.emplace_back(key.name);
     if (key.name != name) continue;
     homes.push_back(key.table.empty() ? "above the first table"
@@ -117,6 +129,10 @@ Failure unknown_key(const std::string& table, const Setting& setting) {
 // Gathers the settings of every file, and then checks them as a whole.
 class Builder {
  public:
+  explicit Builder(SourceConfigs sources) : keys_(known_keys(sources)) {
+    config_.sources = std::move(sources);
+  }
+
   Result<> read(const std::string& path) {
     ITRACE_TRY(settings, read_toml(path));
     for (const Setting& setting : settings) {
@@ -150,7 +166,7 @@ class Builder {
   Result<> apply(const Setting& setting) {
     const std::vector<std::string>& path = setting.key;
     const bool table = setting.shape == Setting::Shape::kTable;
-    const auto tables = table_names();
+    const auto tables = table_names(keys_);
     if (path.size() == 1 && std::count(tables.begin(), tables.end(), path[0]) != 0) {
       if (table) return {};
       return fail(EINVAL, "is a table", fmt::format("write [{}], with its keys below", path[0]));
@@ -159,10 +175,10 @@ class Builder {
     if (path[0] == "remote" && path[1] == "roles") return table ? Result<>{} : set_roles(setting);
     const std::string parent = join({path.begin(), path.end() - 1}, ".");
     if (parent == "remote" && path[1] == "listen") listen_ = setting.where();
-    for (const Key& key : kKeys) {
+    for (const KnownKey& key : keys_) {
       if (key.table == parent && key.name == path.back()) return key.set(config_, setting);
     }
-    return unknown_key(parent, setting);
+    return unknown_key(keys_, parent, setting);
   }
 
   Result<> add_to_trigger(const Setting& setting) {
@@ -197,6 +213,7 @@ class Builder {
     return {};
   }
 
+  std::vector<KnownKey> keys_;
   Config config_;
   std::map<std::string, std::vector<Setting>> triggers_;
   // Places, for the errors that only the whole shows.
@@ -221,9 +238,20 @@ Result<std::vector<std::string>> drop_ins(const std::string& path) {
 }  // namespace
 }  // namespace config
 
-Result<Config> load_config(const std::optional<std::string>& path) {
+const SourceConfig& Config::source(std::string_view name) const {
+  const auto found = std::find_if(sources.begin(), sources.end(),
+                                  [&](const auto& each) { return each->name == name; });
+  return *sources.at(static_cast<std::size_t>(found - sources.begin()));
+}
+
+bool Config::wants_handled_signals() const {
+  return std::any_of(triggers.begin(), triggers.end(),
+                     [](const auto& entry) { return entry.second.wants_handled_signals(); });
+}
+
+Result<Config> load_config(const std::optional<std::string>& path, SourceConfigs sources) {
   const std::string main = path.value_or(kDefaultConfigPath);
-  config::Builder builder;
+  config::Builder builder{std::move(sources)};
   auto read = builder.read(main);
   if (!read && read.error().code == ENOENT && path) {
     read.error().remedy = "check the path given to --config";

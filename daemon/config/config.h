@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,6 +13,7 @@
 #include "lib/base/log.h"
 #include "lib/base/match.h"
 #include "lib/base/units.h"
+#include "lib/snapshot/kinds.h"
 
 namespace itrace {
 
@@ -35,25 +37,26 @@ struct CpuChoice {
   std::vector<int> listed;
 };
 
+namespace config {
+struct Setting;
+}
+
+// A source's table. One that has keys of its own derives from this.
 struct SourceConfig {
+  SourceConfig(std::string table, std::uint64_t buffer)
+      : name(std::move(table)), buffer_per_cpu(buffer) {}
+  virtual ~SourceConfig() = default;
+
+  virtual std::vector<std::string> own_keys() const { return {}; }
+  // Only for one of those.
+  virtual Result<> set(const config::Setting& /*setting*/) { return {}; }
+
+  std::string name;
   Enabled enabled = Enabled::kAuto;
   CpuChoice cpus;
-  std::uint64_t buffer_per_cpu = 0;  // A power of two from 4 KiB to 1 GiB.
+  std::uint64_t buffer_per_cpu;  // A power of two from 4 KiB to 1 GiB.
 };
-
-struct PtConfig {
-  SourceConfig source{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = 4 * kMiB};
-  bool cycle_accurate = false;
-};
-
-enum class Stacks { kDwarf, kFramePointer };
-
-struct SamplingConfig {
-  SourceConfig source{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = 8 * kMiB};
-  std::uint32_t frequency = 499;  // 1 to 10000.
-  Stacks stacks = Stacks::kDwarf;
-  std::uint32_t stack_size = 8 * kKiB;  // A multiple of 8, from 512 bytes to 56 KiB.
-};
+using SourceConfigs = std::vector<std::shared_ptr<SourceConfig>>;
 
 // Lists of which any one term is enough. daemon/privacy applies them.
 struct PrivacyConfig {
@@ -75,11 +78,6 @@ struct CodeConfig {
   Limit max_per_user{.percent = 25};  // Of max_total. Root is bound by max_total alone.
   Limit max_total{.percent = 50};     // Of the store's max_size.
 };
-
-enum class TriggerKind { kCrash, kOom, kFunction, kRequest };
-enum class Scope { kProcess, kCgroup, kMachine };
-std::string_view name_of(TriggerKind kind);
-std::string_view name_of(Scope scope);
 
 // "3/min"
 struct Rate {
@@ -124,9 +122,7 @@ struct RemoteConfig {
 struct Config {
   Limit memory_limit{.percent = 2};  // Of physical memory.
   log::Level log_level = log::Level::kInfo;
-  PtConfig pt;
-  SamplingConfig sampling;
-  SourceConfig scheduler{.enabled = Enabled::kAuto, .cpus = {}, .buffer_per_cpu = kMiB};
+  SourceConfigs sources;
   PrivacyConfig privacy;
   StoreConfig store;
   CodeConfig code;
@@ -136,13 +132,17 @@ struct Config {
   RemoteConfig remote;
   bool dbus = true;            // [dbus] enabled
   std::string metrics_listen;  // [metrics] listen, HOST:PORT. Empty means off.
+
+  // There must be such a source.
+  const SourceConfig& source(std::string_view name) const;
+  bool wants_handled_signals() const;
 };
 
 inline constexpr const char* kDefaultConfigPath = "/etc/itraced/itraced.toml";
 
 // Reads `path` and then conf.d/*.toml beside it. With no path it reads the default one, which
-// need not exist. An error names the file, the line and the fix.
-Result<Config> load_config(const std::optional<std::string>& path);
+// need not exist. An error names the file, the line and the fix. `sources` have their defaults.
+Result<Config> load_config(const std::optional<std::string>& path, SourceConfigs sources);
 
 // A trigger from the KEY=VALUE settings of `itracectl trigger add`.
 Result<TriggerConfig> parse_trigger(const std::string& name,

@@ -22,27 +22,16 @@ std::string_view line_of(std::string_view text, std::uint32_t number) {
   return trim(text.substr(0, text.find('\n')));
 }
 
-bool holds_any(std::string_view text, std::initializer_list<std::string_view> pieces) {
-  return std::any_of(pieces.begin(), pieces.end(),
-                     [&](std::string_view piece) { return text.find(piece) != text.npos; });
-}
-
 // The likely fix for a line that is not TOML.
 std::string syntax_remedy(std::string_view line, std::string_view complaint) {
-  if (holds_any(complaint, {"redefine"})) return "keep only one of the two";
-  if (holds_any(complaint, {"utf-8", "UTF-8"})) return "save the file as UTF-8";
-  if (holds_any(line, {"\r"})) return "save the file with LF or CRLF line ends";
-  if (holds_any(line, {"“", "”", "‘", "’", "„", "«"})) return "use straight quotes (\")";
-  if (holds_any(line, {"\u00A0", "\u200B", "\u202F", "\uFEFF", "\u3000"})) {
-    return "retype the line, which holds an invisible character";
-  }
-  if (line.starts_with("```")) return "remove the Markdown fence";
-  if (line.starts_with(';') || line.starts_with("//")) return "start comments with #";
+  if (complaint.find("redefine") != complaint.npos) return "keep only one of the two";
+
   if (line.starts_with('[')) return "write a table's name like [pt] or [trigger.crash]";
   const auto equals = line.find('=');
   if (equals == std::string_view::npos) return "write key = \"value\"";
   const std::string_view value = trim(line.substr(equals + 1, line.find('#') - equals - 1));
-  if (value.empty() || holds_any(value, {"\""})) {
+  if (value.empty() ||
+      std::ranges::any_of(value, [](unsigned char byte) { return byte == '"' || byte > '~'; })) {
     return "write key = \"value\", or key = [\"one\", \"two\"]";
   }
   if (value.starts_with('[')) return "put each item in quotes, like [\"one\", \"two\"]";
@@ -98,10 +87,6 @@ Result<> flatten(const toml::table& table, const Setting& parent, std::vector<Se
 }
 
 Result<> check_text(const std::string& path, std::string_view text) {
-  if (text.find('\0') != std::string_view::npos) {
-    return fail(EINVAL, printable(path) + ":1: the file is UTF-16, or not text",
-                "save it as UTF-8");
-  }
   std::ptrdiff_t dots = 0;
   std::uint32_t line = 1;
   for (const char c : text) {

@@ -15,13 +15,15 @@ constexpr std::size_t kMaxOffsets = 16;
 constexpr std::size_t kMaxSettings = 512;
 constexpr std::size_t kMaxValueLength = 4096;
 
-// In the order of the enumerators.
-constexpr std::array<std::string_view, 4> kKindNames{"crash", "oom", "function", "request"};
-constexpr std::array<std::string_view, 3> kScopeNames{"process", "cgroup", "machine"};
+constexpr std::array kScopes{Scope::kProcess, Scope::kCgroup, Scope::kMachine};
 
-template <std::size_t Count>
-std::vector<std::string> words(const std::array<std::string_view, Count>& names) {
-  return {names.begin(), names.end()};
+// In the order of the enumerators.
+template <typename Kinds>
+std::vector<std::string> words(const Kinds& kinds) {
+  std::vector<std::string> names;
+  names.reserve(kinds.size());
+  for (const auto kind : kinds) names.emplace_back(name_of(kind));
+  return names;
 }
 
 }  // namespace
@@ -49,10 +51,11 @@ Result<std::vector<std::uint64_t>> offsets_value(const Setting& setting) {
 
 Result<> apply(const Setting& setting, TriggerConfig& trigger) {
   const std::string& key = setting.key.back();
-  if (key == "on") return assign(trigger.on, enum_value<TriggerKind>(setting, words(kKindNames)));
+  if (key == "on")
+    return assign(trigger.on, enum_value<TriggerKind>(setting, words(kDetectedKinds)));
   if (key == "enabled") return assign(trigger.enabled, bool_value(setting));
   if (key == "match") return assign(trigger.match, match_value(setting));
-  if (key == "scope") return assign(trigger.scope, enum_value<Scope>(setting, words(kScopeNames)));
+  if (key == "scope") return assign(trigger.scope, enum_value<Scope>(setting, words(kScopes)));
   if (key == "rate") return assign(trigger.rate, rate_value(setting));
   if (key == "handled") return assign(trigger.handled, bool_value(setting));
   if (key == "function" || key == "symbol") return assign(trigger.function, text_value(setting));
@@ -79,10 +82,13 @@ Result<> complete(TriggerConfig& trigger, bool said_on) {
   const bool names_code = !trigger.function.empty() || !trigger.offsets.empty();
   const bool probes = names_code || !trigger.binary.empty();
   if (!said_on) {
-    const auto by_name = choose(trigger.name, words(kKindNames));
+    const auto by_name = choose(trigger.name, words(kDetectedKinds));
     if (!by_name && !probes) {
+      std::vector<std::string> kinds = words(kDetectedKinds);
+      const std::string last = kinds.back();
+      kinds.pop_back();
       return fail(EINVAL, "does not say what fires it",
-                  "set on to \"crash\", \"oom\", \"function\" or \"request\"");
+                  fmt::format("set on to \"{}\" or \"{}\"", join(kinds, "\", \""), last));
     }
     trigger.on = by_name ? static_cast<TriggerKind>(*by_name) : TriggerKind::kFunction;
   }
@@ -129,9 +135,11 @@ Result<TriggerConfig> build_trigger(const std::string& name, const std::vector<S
     return fail(EINVAL, table.where() + ": not a valid name",
                 "use 1 to 64 letters, digits, '-' and '_'");
   }
-  if (const auto kind = choose(name, words(kKindNames)); kind && kKindNames.at(*kind) != name) {
+  if (const auto kind = choose(name, words(kDetectedKinds));
+      kind && name_of(kDetectedKinds.at(*kind)) != name) {
     return fail(EINVAL,
-                fmt::format("{}: is not the trigger \"{}\"", table.where(), kKindNames.at(*kind)),
+                fmt::format("{}: is not the trigger \"{}\"", table.where(),
+                            name_of(kDetectedKinds.at(*kind))),
                 "write its name in lower case, or choose another");
   }
   if (auto done = complete(trigger, said_on); !done) return fail_in(table.where(), done.error());
@@ -139,10 +147,6 @@ Result<TriggerConfig> build_trigger(const std::string& name, const std::vector<S
 }
 
 }  // namespace config
-
-std::string_view name_of(TriggerKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
-
-std::string_view name_of(Scope scope) { return kScopeNames.at(static_cast<std::size_t>(scope)); }
 
 std::string Rate::text() const {
   constexpr std::array<std::pair<std::string_view, Duration>, 5> kUnits{{

@@ -1,4 +1,4 @@
-add_executable(itraced arguments.cc main.cc)
-target_link_libraries(itraced PRIVATE itrace_recorder itrace_api itrace_code itrace_store
-                                      itrace_snapshot PkgConfig::SYSTEMD)
+itrace_folder(PROGRAM itraced
+  USES daemon/api daemon/recorder daemon/store daemon/tables lib/base
+  LINKS CLI11::CLI11 PkgConfig::SYSTEMD)
 add_dependencies(itraced itraced-keeper itraced-saver)

@@ -15,6 +15,7 @@
 #include "daemon/main/arguments.h"
 #include "daemon/recorder/recorder.h"
 #include "daemon/store/store.h"
+#include "daemon/tables/tables.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_address.h"
@@ -88,7 +89,7 @@ class Daemon {
     ITRACE_TRY(store, Store::open(arguments_.state_dir, config.store));
     store_ = std::move(store);
     store_->on_removed([this](const std::string& id, const std::string& why) {
-      loop_.post([this, id, why] { recorder_->announce_removal(id, why); });
+      loop_.post([this, id, why] { recorder_->bulletin().announce_removal(id, why); });
     });
     ITRACE_TRY(code, CodeCache::open(*store_, config.code));
     code_ = std::move(code);
@@ -138,7 +139,7 @@ class Daemon {
   }
 
   Result<> apply_config() {
-    ITRACE_TRY(config, load_config(arguments_.config));
+    ITRACE_TRY(config, load_config(arguments_.config, default_source_configs()));
     ITRACE_TRY(layout, recorder_->plan(config));
     ITRACE_CHECK(api_->configure(config));
     // Nothing from here on can fail, so a configuration applies whole or not at all.
@@ -205,7 +206,7 @@ class Daemon {
 };
 
 Result<> run(const Arguments& arguments, UniqueFd signals) {
-  ITRACE_TRY(config, load_config(arguments.config));
+  ITRACE_TRY(config, load_config(arguments.config, default_source_configs()));
   ITRACE_CHECK(Api::check(config));
   if (arguments.check_machine) ITRACE_CHECK(Recorder::check_machine(config));
   if (arguments.check_config || arguments.check_machine) {

@@ -1,2 +1,4 @@
-itrace_library(itrace_privacy SOURCES census.cc dump_rule.cc stack_copy.cc
-               USES itrace_process itrace_proto_recorder)
+itrace_folder(
+  USES daemon/bpf daemon/config daemon/process daemon/rings lib/arch/x86 lib/base lib/perf
+       lib/snapshot
+  LINKS proto_recorder proto_snapshot)

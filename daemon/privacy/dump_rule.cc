@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "daemon/process/dump_reports.h"
+#include "daemon/rings/group_kind.h"
+#include "itrace/v1/snapshot.pb.h"
+#include "lib/snapshot/kinds.h"
 
 namespace itrace {
 
@@ -10,7 +12,7 @@ DumpRule::DumpRule(Matcher dump_anyway, std::uint64_t watched_since_ns,
                    const std::vector<v1::Loss>& losses)
     : dump_anyway_(std::move(dump_anyway)), watched_since_ns_(watched_since_ns) {
   for (const v1::Loss& loss : losses) {
-    if (loss.source() == kDumpWatch && loss.reason() == "lost_records") {
+    if (loss.source() == name_of(GroupKind::kDumps) && loss.reason() == LossReason::kLostRecords) {
       blind_spans_.emplace_back(loss.start_ns(), loss.end_ns());
     }
   }

@@ -1,10 +1,10 @@
 #include "daemon/privacy/stack_copy.h"
 
-#include <asm/perf_regs.h>
 #include <elf.h>
 
 #include <algorithm>
 
+#include "lib/arch/x86/registers.h"
 #include "lib/base/mapping.h"
 
 namespace itrace {
@@ -82,14 +82,7 @@ std::string without_memory(const perf_event_attr& attr, Bytes record, const Samp
     chain.insert(chain.end(), {PERF_CONTEXT_USER, ThreadState{0, parts.registers, {}}.ip()});
   }
 
-  chain.insert(chain.begin(), chain.size());
-  if ((attr.sample_type & PERF_SAMPLE_REGS_USER) != 0) chain.push_back(PERF_SAMPLE_REGS_ABI_NONE);
-  if ((attr.sample_type & PERF_SAMPLE_STACK_USER) != 0) chain.push_back(0);
-  std::string bare{text_of(record.first(parts.callchain_field))};
-  for (const std::uint64_t word : chain) bare += text_of(object_bytes(word));
-  perf_event_header header = header_of(record);
-  header.size = static_cast<std::uint16_t>(bare.size());
-  return bare.replace(0, sizeof header, text_of(object_bytes(header)));
+  return with_chain_alone(attr, record, parts, chain);
 }
 
 }  // namespace itrace

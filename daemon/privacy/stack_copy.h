@@ -1,8 +1,8 @@
 // Cuts down what the kernel has copied of a thread's stack and registers.
 #pragma once
 
-#include "daemon/capture/record.h"
 #include "daemon/process/process.h"
+#include "lib/perf/record.h"
 
 namespace itrace {
 

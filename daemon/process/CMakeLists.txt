@@ -1,3 +1,4 @@
-itrace_library(itrace_process
-  SOURCES checkpoint.cc dump_reports.cc proc.cc process.cc regions.cc table.cc tracker.cc tracker_code.cc
-  USES itrace_capture itrace_keeper_link)
+itrace_folder(
+  USES daemon/bpf daemon/code daemon/loop daemon/rings daemon/state lib/base lib/perf lib/probe
+       lib/snapshot
+  LINKS proto_state)

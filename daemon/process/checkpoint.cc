@@ -218,20 +218,11 @@ std::vector<ProcessTable::Unsaved> ProcessTable::finish_replay() {
   replayed_files_ = {};
   replayed_regions_ = {};
   replayed_news_ = 0;
-  std::map<std::uint64_t, Unsaved> unsaved;  // By ticket.
-  for (const auto& [pid, programs] : set_.by_pid) {
-    for (const Process& process : programs) {
-      for (const Region* region : process.regions()) {
-        if (region->file->inode == 0 || region->file->code) continue;
-        Unsaved& entry = unsaved[region->file->ticket];
-        if (entry.file && process.end_ns != 0) continue;
-        entry = Unsaved::of(process, *region);
-      }
-    }
-  }
-  std::vector<Unsaved> list;
-  for (auto& [ticket, entry] : unsaved) list.push_back(std::move(entry));
-  return list;
+  std::vector<Unsaved> files = files_of(true);
+  std::erase_if(files, [](const Unsaved& each) { return each.file->code != nullptr; });
+  std::sort(files.begin(), files.end(),
+            [](const Unsaved& a, const Unsaved& b) { return a.file->ticket < b.file->ticket; });
+  return files;
 }
 
 }  // namespace itrace

@@ -1,14 +1,11 @@
 // Reads the rings of the dump watch.
 #pragma once
 
-#include "daemon/capture/group.h"
 #include "daemon/process/process.h"
+#include "daemon/rings/group.h"
 #include "itrace/state/state.pb.h"
 
 namespace itrace {
-
-// The loss that says when reports were dropped has this source.
-inline constexpr std::string_view kDumpWatch = "dump_watch";
 
 struct DumpReports {
   // Does not move the rings' tails.

@@ -190,7 +190,7 @@ void read_process(std::int32_t pid, std::string_view status, state::Process& pro
     if (!name.empty()) thread.add_names()->set_text(name);
   }
   if (living != pid) load_status(living, identity);
-  read_cgroup(living, identity);
+  Proc{}.read_cgroup(living, identity);
   std::array<char, PATH_MAX> exe{};
   if (::readlink(fmt::format("/proc/{}/exe", living).c_str(), exe.data(), exe.size() - 1) > 0) {
     process.set_exe(exe.data());
@@ -205,7 +205,7 @@ void read_process(std::int32_t pid, std::string_view status, state::Process& pro
 
 }  // namespace
 
-bool read_owner(std::int32_t pid, state::Identity& identity) {
+bool Proc::read_owner(std::int32_t pid, state::Identity& identity) const {
   struct stat folder {};
   if (::stat(fmt::format("/proc/{}", pid).c_str(), &folder) != 0) return false;
   identity.set_uid(folder.st_uid);
@@ -213,11 +213,11 @@ bool read_owner(std::int32_t pid, state::Identity& identity) {
   return true;
 }
 
-bool read_status(std::int32_t pid, state::Identity& identity) {
+bool Proc::read_status(std::int32_t pid, state::Identity& identity) const {
   return !load_status(pid, identity).empty();
 }
 
-std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid) {
+std::int32_t Proc::find_thread(std::int32_t pid, std::int32_t namespace_tid) const {
   std::vector<std::int32_t> tids = numbered_entries(fmt::format("/proc/{}/task", pid));
   const auto inner = [pid](std::int32_t tid) {
     const std::string status = proc_text(pid, fmt::format("task/{}/status", tid));
@@ -225,24 +225,16 @@ std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid) {
   };
   // The trace is being overwritten meanwhile. Threads are listed in the order of their birth, and
   // so of their numbers, unless those have wrapped.
-  std::size_t low = 0;
-  for (std::size_t high = tids.size(); low < high;) {
-    const std::size_t middle = (low + high) / 2;
-    const auto number = inner(tids[middle]);
-    if (number == namespace_tid) return tids[middle];
-    if (number < namespace_tid) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
+  const auto guess = std::partition_point(
+      tids.begin(), tids.end(), [&](std::int32_t tid) { return inner(tid) < namespace_tid; });
+  if (guess != tids.end() && inner(*guess) == namespace_tid) return *guess;
   tids.resize(std::min(tids.size(), kMaxThreadsSearched));
   const auto found = std::find_if(tids.begin(), tids.end(),
                                   [&](std::int32_t tid) { return inner(tid) == namespace_tid; });
   return found != tids.end() ? *found : 0;
 }
 
-void read_cgroup(std::int32_t pid, state::Identity& identity) {
+void Proc::read_cgroup(std::int32_t pid, state::Identity& identity) const {
   // A process that is exiting shows the root in the legacy hierarchies, whatever it was in.
   const std::string text = proc_text(pid, "cgroup");
   const std::string path = cgroup_of(text);
@@ -252,14 +244,15 @@ void read_cgroup(std::int32_t pid, state::Identity& identity) {
   }
 }
 
-void read_command_line(std::int32_t pid, state::Identity& identity) {
+void Proc::read_command_line(std::int32_t pid, state::Identity& identity) const {
   const auto file = open_file(fmt::format("/proc/{}/cmdline", pid), O_RDONLY);
   std::array<char, kKiB> text{};
   const ssize_t size = file ? ::read(file->get(), text.data(), text.size()) : 0;
   if (size > 0) identity.set_command_line(text.data(), static_cast<std::size_t>(size));
 }
 
-void scan_processes(const state::Scan& scan, const std::function<void(state::Scan)>& deliver) {
+void Proc::scan_processes(const state::Scan& scan,
+                          const std::function<void(state::Scan)>& deliver) const {
   timespec uptime{};
   ::clock_gettime(CLOCK_BOOTTIME, &uptime);
   const std::vector<std::int32_t> pids = numbered_entries("/proc");
@@ -287,8 +280,9 @@ void scan_processes(const state::Scan& scan, const std::function<void(state::Sca
   deliver(std::move(part));
 }
 
-void scan_cgroups(const std::string& root,
-                  const std::function<void(std::uint64_t, const std::string&)>& deliver) {
+void Proc::scan_cgroups(
+    const std::string& root,
+    const std::function<void(std::uint64_t, const std::string&)>& deliver) const {
   std::vector<std::string> waiting{""};
   for (std::size_t count = 0; !waiting.empty() && count < ProcessTable::kMaxCgroups; ++count) {
     const std::string path = std::move(waiting.back());

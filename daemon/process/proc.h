@@ -10,26 +10,33 @@
 
 namespace itrace {
 
-// These three never wait for the process, so any thread may call them.
-// The effective user and group, by one stat.
-bool read_owner(std::int32_t pid, state::Identity& identity);
-// The same, with the pid in its own namespace and a guess at whether it may be dumped.
-bool read_status(std::int32_t pid, state::Identity& identity);
-// The thread of `pid` that knows itself as `namespace_tid`, or zero.
-std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid);
+class Proc {
+ public:
+  virtual ~Proc() = default;
 
-// Takes a lock that the whole machine shares, and so may wait a little.
-void read_cgroup(std::int32_t pid, state::Identity& identity);
+  // These three never wait for the process, so any thread may call them.
+  // The effective user and group, by one stat.
+  virtual bool read_owner(std::int32_t pid, state::Identity& identity) const;
+  // The same, with the pid in its own namespace and a guess at whether it may be dumped.
+  virtual bool read_status(std::int32_t pid, state::Identity& identity) const;
+  // The thread of `pid` that knows itself as `namespace_tid`, or zero.
+  virtual std::int32_t find_thread(std::int32_t pid, std::int32_t namespace_tid) const;
 
-// These wait for the process's memory map, which a hung mount can hold for ever.
-// At most 1 KiB of it.
-void read_command_line(std::int32_t pid, state::Identity& identity);
-// Delivers every process in parts, each a copy of `scan`. Those that are stuck in the kernel come
-// last, so that they hold up no others.
-void scan_processes(const state::Scan& scan, const std::function<void(state::Scan)>& deliver);
+  // Takes a lock that the whole machine shares, and so may wait a little.
+  virtual void read_cgroup(std::int32_t pid, state::Identity& identity) const;
 
-// Every cgroup under the unified hierarchy's mount point, with its id.
-void scan_cgroups(const std::string& root,
-                  const std::function<void(std::uint64_t id, const std::string& path)>& deliver);
+  // These wait for the process's memory map, which a hung mount can hold for ever.
+  // At most 1 KiB of it.
+  virtual void read_command_line(std::int32_t pid, state::Identity& identity) const;
+  // Delivers every process in parts, each a copy of `scan`. Those that are stuck in the kernel come
+  // last, so that they hold up no others.
+  virtual void scan_processes(const state::Scan& scan,
+                              const std::function<void(state::Scan)>& deliver) const;
+
+  // Every cgroup under the unified hierarchy's mount point, with its id.
+  virtual void scan_cgroups(
+      const std::string& root,
+      const std::function<void(std::uint64_t id, const std::string& path)>& deliver) const;
+};
 
 }  // namespace itrace

@@ -56,11 +56,6 @@ bool Process::ever(std::int32_t tid, const std::function<bool(const Subject&)>& 
   return false;
 }
 
-bool Process::is_excluded(std::int32_t tid, const Matcher& exclude) const {
-  return !exclude.empty() &&
-         ever(tid, [&](const Subject& each) { return exclude.may_match_any(each); });
-}
-
 std::vector<const Region*> Process::regions() const {
   std::vector<const Region*> all;
   for (const Region* region = newest_region.get(); region != nullptr;

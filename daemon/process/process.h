@@ -95,8 +95,7 @@ struct Process {
   Subject subject(std::int32_t tid) const;
   // Whether `test` holds for the thread under any name that the process has had.
   bool ever(std::int32_t tid, const std::function<bool(const Subject&)>& test) const;
-  // Whether any term of [privacy] exclude has ever named the thread.
-  bool is_excluded(std::int32_t tid, const Matcher& exclude) const;
+
   // Oldest first.
   std::vector<const Region*> regions() const;
   // Those that are not yet in `seen`, which they are added to: forks share most of theirs.

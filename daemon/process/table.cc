@@ -450,18 +450,23 @@ ProcessSet ProcessTable::extract(const Mentions& mentions) const {
   return copy;
 }
 
-std::vector<ProcessTable::Unsaved> ProcessTable::mapped_files() const {
+std::vector<ProcessTable::Unsaved> ProcessTable::files_of(bool exited_too) const {
   std::vector<Unsaved> files;
   std::unordered_set<const Region*> regions;
   std::unordered_set<const CodeFile*> listed;
-  for (const auto& [pid, programs] : set_.by_pid) {
-    const Process& process = programs.back();
-    if (process.end_ns != 0) continue;
-    for (const Region* region : process.unseen_regions(regions)) {
-      if (region->file->inode == 0 || !listed.insert(region->file.get()).second) continue;
-      files.push_back(Unsaved::of(process, *region));
+  const auto add_files = [&](bool exited) {
+    for (const auto& [pid, programs] : set_.by_pid) {
+      for (const Process& process : programs) {
+        if ((process.end_ns != 0) != exited) continue;
+        for (const Region* region : process.unseen_regions(regions)) {
+          if (region->file->inode == 0 || !listed.insert(region->file.get()).second) continue;
+          files.push_back(Unsaved::of(process, *region));
+        }
+      }
     }
-  }
+  };
+  add_files(false);
+  if (exited_too) add_files(true);
   return files;
 }
 

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "daemon/capture/capture.h"
 #include "daemon/process/process.h"
+#include "daemon/rings/mentions.h"
+#include "itrace/state/state.pb.h"
 
 namespace itrace {
 
@@ -56,7 +57,7 @@ class ProcessTable {
   std::vector<Unsaved> finish_replay();
 
   // The files that running programs map.
-  std::vector<Unsaved> mapped_files() const;
+  std::vector<Unsaved> mapped_files() const { return files_of(false); }
 
   // Whether enough has exited or been remapped to be worth a sweep.
   bool wants_sweep() const { return garbage_ >= sweep_at_; }
@@ -76,6 +77,8 @@ class ProcessTable {
   using FileKey =
       std::tuple<std::uint64_t, std::uint64_t, std::uint32_t, std::uint32_t, std::string>;
 
+  // Each once, by a program that still runs if there is one.
+  std::vector<Unsaved> files_of(bool exited_too) const;
   void apply_record(Bytes record);
   void on_fork(const TaskBody& task);
   void on_exit(const TaskBody& task);

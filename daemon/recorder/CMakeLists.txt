@@ -1,2 +1,3 @@
-itrace_library(itrace_recorder SOURCES commands.cc incidents.cc recorder.cc status.cc
-               USES itrace_bpf itrace_trigger)
+itrace_folder(
+  USES daemon/api/service daemon/capture daemon/privacy daemon/rings daemon/snapshot
+       daemon/sources/pt daemon/status daemon/store daemon/tables daemon/triggers lib/base lib/probe)

@@ -1,4 +1,4 @@
-itrace_library(itrace_snapshot_writer
-  SOURCES code_errand.cc code_plan.cc history.cc perf_file.cc pipeline.cc selector.cc sideband.cc
-          writer.cc
-  USES itrace_privacy)
+itrace_folder(
+  USES daemon/capture daemon/code/fetcher daemon/privacy daemon/process daemon/rings daemon/store
+       lib/arch/x86 lib/base lib/perf lib/probe lib/snapshot
+  LINKS proto_snapshot)

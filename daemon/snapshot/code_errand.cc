@@ -7,11 +7,12 @@
 
 namespace itrace {
 
-CodeErrand::CodeErrand(Loop& loop, Tracker& tracker, CodeCache& code, SnapshotInput& input,
+CodeErrand::CodeErrand(Loop& loop, RingClock& clock, CodeFetcher& fetcher, SnapshotInput& input,
                        Task progressed)
     : loop_(loop),
-      tracker_(tracker),
-      code_(code),
+      clock_(clock),
+      fetcher_(fetcher),
+      code_(fetcher.cache()),
       input_(input),
       progressed_(std::move(progressed)) {}
 
@@ -27,12 +28,13 @@ CodeCache::Done CodeErrand::expect(std::function<void(const CodeHandle&)> use) {
   };
 }
 
-void CodeErrand::start(const v1::Snapshot& header, const Mentions& mentions) {
+void CodeErrand::start(const Mentions& mentions) {
   std::set<std::int32_t> pids;
   for (const auto& [tid, mention] : mentions) {
     if (mention.ran_code) pids.insert(mention.pid);
   }
-  Selector selector{header, input_.privacy.exclude, input_.processes, {}};
+  const PrivacyGuard guard{input_.privacy, input_.processes, {}};
+  Selector selector{input_, guard};
   std::unordered_set<const Region*> seen;
   std::unordered_set<const CodeFile*> listed;
   for (const bool culprit : {true, false}) {
@@ -63,7 +65,7 @@ void CodeErrand::ask_for_jit_map(const Process& process) {
        .namespace_pid = process.namespace_pid != 0 ? process.namespace_pid : process.pid,
        .uid = *process.uid,
        .gid = process.gid,
-       .born_at_ns = process.born_ns != 0 ? tracker_.wall_time(process.born_ns) : 0},
+       .born_at_ns = process.born_ns != 0 ? clock_.to_wall(process.born_ns) : 0},
       expect([this, pid = process.pid](const CodeHandle& code) { input_.jit_maps[pid] = code; }));
 }
 
@@ -83,7 +85,7 @@ void CodeErrand::secure(const Files& files) {
     distinct[place->second].mappers.push_back(each.mappers.front());
     sharers[place->second].push_back(each.file.get());
   }
-  tracker_.secure(distinct, [&](std::size_t index) {
+  fetcher_.secure(distinct, [&](std::size_t index) {
     return expect([this, same = std::move(sharers[index])](const CodeHandle& code) {
       for (const CodeFile* file : same) input_.code[file] = code;
     });

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "daemon/process/tracker.h"
+#include "daemon/code/fetcher/fetcher.h"
 #include "daemon/snapshot/input.h"
 
 namespace itrace {
@@ -12,10 +12,11 @@ namespace itrace {
 // The process that fired the trigger is served first, since the room may not do for everybody.
 class CodeErrand : public std::enable_shared_from_this<CodeErrand> {
  public:
-  // `input` must outlive the errand. Its processes and privacy rules are read, and its code is set.
-  CodeErrand(Loop& loop, Tracker& tracker, CodeCache& code, SnapshotInput& input, Task progressed);
+  // `input` must outlive the errand. It reads whose history that is, and sets its code.
+  CodeErrand(Loop& loop, RingClock& clock, CodeFetcher& fetcher, SnapshotInput& input,
+             Task progressed);
 
-  void start(const v1::Snapshot& header, const Mentions& mentions);
+  void start(const Mentions& mentions);
   // Takes the steps that saved code allows, and tells whether all is done.
   bool advance();
   // Gives every other file whatever the table has for it.
@@ -30,7 +31,8 @@ class CodeErrand : public std::enable_shared_from_this<CodeErrand> {
   CodeCache::Done expect(std::function<void(const CodeHandle&)> use);
 
   Loop& loop_;
-  Tracker& tracker_;
+  RingClock& clock_;
+  CodeFetcher& fetcher_;
   CodeCache& code_;
   SnapshotInput& input_;
   Task progressed_;

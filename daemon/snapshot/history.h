@@ -1,34 +1,14 @@
-// The part of the copied rings that goes into one snapshot.
+// The part of the copied rings that goes into one snapshot. Each source selects its own.
 #pragma once
 
 #include <deque>
 #include <map>
 #include <set>
-#include <vector>
-
-#include "daemon/privacy/dump_rule.h"
-#include "daemon/snapshot/input.h"
+#include <span>
 #include "daemon/snapshot/selector.h"
+#include "lib/perf/file_writer.h"
 
 namespace itrace {
-
-struct TimedRecord {
-  std::uint64_t time_ns = 0;
-  Bytes bytes;
-  // For a sample that is to be written with less of its stack: see SampleParts. Otherwise zero.
-  std::uint32_t stack_field = 0;
-  std::uint32_t stack_kept = 0;
-
-  std::size_t size() const {
-    return stack_field != 0 ? compacted_size(stack_field, stack_kept) : bytes.size();
-  }
-};
-
-struct CpuTrace {
-  const state::Capture::Ring* ring = nullptr;
-  std::vector<Bytes> pieces;  // To be joined. The first starts with a PSB.
-  ThreadBody first_thread{};  // Who ran when the trace begins.
-};
 
 // What a program did in the snapshot.
 struct Activity {
@@ -37,11 +17,10 @@ struct Activity {
   const char* memory_withheld = nullptr;  // Why, if any was.
 };
 
-// The views point into the input's copies and into `made`.
+// The views point into the input's copies, into the guard and into `made`.
 struct History {
-  std::vector<TimedRecord> records;  // Samples and switches, in no order.
-  std::vector<CpuTrace> traces;
-  std::vector<const state::Capture::Ring*> sampling_rings;
+  PerfFileWriter file;  // With the sources' events, traces and records; those are in no order.
+  std::string opening;  // Records that say how each trace begins.
   std::map<const Process*, Activity> active;
   bool has_kernel_samples = false;
   std::vector<v1::Coverage> coverage;
@@ -49,8 +28,54 @@ struct History {
   std::deque<std::string> made;
 };
 
-// Trims to --last and --cpus, narrows to the selected threads, cuts out the excluded ones, and
-// leaves samples only the memory that `rule` allows.
-History select_history(const SnapshotInput& input, Selector& selector, DumpRule& rule);
+using CopiedRing = state::Capture::Ring;
+
+// What the sources select with.
+class HistoryBuilder {
+ public:
+  HistoryBuilder(const SnapshotInput& snapshot, Selector& chooser, PrivacyGuard& privacy);
+
+  // Those of the chosen CPUs, in their order.
+  std::vector<const CopiedRing*> rings(const Capture& capture, GroupKind kind) const;
+  // Records before this are not wanted.
+  std::uint64_t cutoff() const { return cutoff_; }
+  // Whether the snapshot has reason to hold the switch.
+  bool wants(const SwitchRecord& change);
+
+  // `coverage` may be null.
+  void keep(TimedRecord record, v1::Coverage* coverage);
+  v1::Coverage& add_coverage(const CopiedRing& ring, bool wrapped);
+  // The same with the time that a ring of `input.rest` covers.
+  v1::Coverage& cover_records(const CopiedRing& ring);
+  // Losses are listed from the earliest such time on.
+  void note_start(std::uint64_t time_ns) { window_start_ = std::min(window_start_, time_ns); }
+  void note_activity(ThreadBody thread, std::uint64_t start_ns, std::uint64_t end_ns,
+                     bool needs_code);
+  History finish();
+
+  const SnapshotInput& input;
+  Selector& selector;
+  PrivacyGuard& guard;
+  History history;
+
+ private:
+  bool wants_cpu(std::uint32_t cpu) const;
+  void add_known_losses();
+
+  std::uint64_t cutoff_ = 0;
+  std::uint64_t window_start_ = UINT64_MAX;
+};
+
+class HistoryPart {
+ public:
+  virtual ~HistoryPart() = default;
+  // Trims to --last and --cpus, narrows to the selected threads, and leaves samples only what the
+  // guard clears. Runs on the writer's thread.
+  virtual void select(HistoryBuilder& builder) const = 0;
+};
+
+// The time from which a ring's records are complete.
+std::uint64_t complete_since(const CopiedRing& ring, Bytes records);
+bool concerns(const v1::Loss& loss, std::string_view source, std::uint32_t cpu);
 
 }  // namespace itrace

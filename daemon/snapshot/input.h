@@ -4,20 +4,20 @@
 
 #include <map>
 #include <memory>
-
-#include "daemon/capture/capture.h"
+#include "daemon/capture/jobs.h"
+#include "daemon/privacy/guard.h"
 #include "daemon/process/process.h"
 
 namespace itrace {
 
 struct SnapshotInput {
   state::Job job;
-  // The same copy, unless the other sources ran on after PT was copied. `trace` may be null.
+  Choice choice;
+  // The same copy, unless the other sources ran on after the trace was copied. `trace` may be null.
   std::shared_ptr<const Capture> trace;
   std::shared_ptr<const Capture> rest;
   ProcessSet processes;
-  PrivacyConfig privacy;
-  std::uint64_t dumps_watched_since_ns = 0;
+  PrivacyRules privacy;
   std::vector<v1::Loss> losses;
   // CodeFile::code belongs to the loop, so this has a value for every file of `processes`.
   std::unordered_map<const CodeFile*, CodeHandle> code;

@@ -7,23 +7,13 @@
 
 namespace itrace {
 
-Selector::Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet& processes,
-                   const std::vector<v1::Loss>& losses)
-    : processes_(processes),
-      exclude_(std::move(exclude)),
-      trigger_pid_(header.trigger().pid()),
-      culprit_(processes.at(trigger_pid_, header.trigger().time_ns())),
-      trigger_cgroup_(header.trigger().cgroup()) {
-  const v1::Selection& selection = header.selection();
-  // It was checked when the request came in.
-  match_ = Matcher::parse({selection.match().begin(), selection.match().end()}).value_or(Matcher{});
-  if (selection.scope() == "process") scope_ = Scope::kProcess;
-  if (selection.scope() == "cgroup") scope_ = Scope::kCgroup;
-  for (const v1::Loss& loss : losses) {
-    if (!exclude_.empty() && loss.source() == "sideband" && loss.reason() != "table_full")
-      blind_spans_.emplace_back(loss.start_ns(), loss.end_ns());
-  }
-}
+Selector::Selector(const SnapshotInput& input, const PrivacyGuard& guard)
+    : processes_(input.processes),
+      choice_(input.choice),
+      guard_(guard),
+      trigger_pid_(input.job.header().trigger().pid()),
+      culprit_(processes_.at(trigger_pid_, input.job.header().trigger().time_ns())),
+      trigger_cgroup_(input.job.header().trigger().cgroup()) {}
 
 bool Selector::is_culprit(const Process* process, std::int32_t pid) const {
   if (pid != trigger_pid_) return false;
@@ -32,8 +22,8 @@ bool Selector::is_culprit(const Process* process, std::int32_t pid) const {
 }
 
 bool Selector::in_scope(const Process* process, const Subject& subject) const {
-  if (scope_ == Scope::kMachine || is_culprit(process, subject.pid)) return true;
-  if (scope_ == Scope::kProcess || trigger_cgroup_.empty()) return false;
+  if (choice_.scope == Scope::kMachine || is_culprit(process, subject.pid)) return true;
+  if (choice_.scope == Scope::kProcess || trigger_cgroup_.empty()) return false;
   const std::string cgroup = valid_utf8(subject.cgroup);
   return cgroup == trigger_cgroup_ || cgroup.starts_with(trigger_cgroup_ + "/");
 }
@@ -41,11 +31,10 @@ bool Selector::in_scope(const Process* process, const Subject& subject) const {
 Selector::Verdict Selector::judge(const Process* process, std::int32_t pid, std::int32_t tid) {
   if (keeps_everything()) return Verdict::kKeep;
   const auto wanted = [&](const Subject& subject) {
-    return in_scope(process, subject) && match_.matches(subject);
+    return in_scope(process, subject) && choice_.match.matches(subject);
   };
   if (process == nullptr) {
-    // A process that we know nothing about might be one that must stay private. Pid 0 is idle.
-    if (pid != 0 && !exclude_.empty()) return Verdict::kExcluded;
+    if (guard_.excludes(nullptr, pid, tid)) return Verdict::kExcluded;
     Subject subject;
     subject.pid = pid;
     subject.tid = tid;
@@ -53,12 +42,7 @@ Selector::Verdict Selector::judge(const Process* process, std::int32_t pid, std:
   }
   const auto [entry, added] = verdicts_.try_emplace({process, tid}, Verdict::kOutside);
   if (!added) return entry->second;
-  // It may have become an excluded program unseen, and gone before a scan could tell.
-  const bool in_doubt =
-      std::any_of(blind_spans_.begin(), blind_spans_.end(), [&](const auto& span) {
-        return process->start_ns <= span.second && process->end_ns >= span.first;
-      });
-  if (in_doubt || process->is_excluded(tid, exclude_)) {
+  if (guard_.excludes(process, pid, tid)) {
     entry->second = Verdict::kExcluded;
   } else if (process->ever(tid, wanted)) {
     entry->second = Verdict::kKeep;

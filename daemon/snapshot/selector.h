@@ -3,26 +3,20 @@
 
 #include <map>
 
-#include "daemon/process/process.h"
+#include "daemon/snapshot/input.h"
 
 namespace itrace {
-
-namespace v1 {
-class Loss;
-class Snapshot;
-}  // namespace v1
 
 class Selector {
  public:
   // In this order, so that the greatest of several verdicts is the one that counts.
   enum class Verdict { kOutside, kKeep, kExcluded };
 
-  // `header` gives the match, and the trigger with its scope.
-  Selector(const v1::Snapshot& header, Matcher exclude, const ProcessSet& processes,
-           const std::vector<v1::Loss>& losses);
+  // Both must outlive it.
+  Selector(const SnapshotInput& input, const PrivacyGuard& guard);
 
-  bool narrows() const { return !match_.empty() || scope_ != Scope::kMachine; }
-  bool keeps_everything() const { return !narrows() && exclude_.empty(); }
+  bool narrows() const { return !choice_.match.empty() || choice_.scope != Scope::kMachine; }
+  bool keeps_everything() const { return !narrows() && !guard_.excludes_anybody(); }
 
   Verdict at(std::int32_t pid, std::int32_t tid, std::uint64_t time_ns);
   // Over a span of time, in which the process may have called exec.
@@ -38,13 +32,12 @@ class Selector {
   bool in_scope(const Process* process, const Subject& subject) const;
 
   const ProcessSet& processes_;
-  Matcher match_;
-  Matcher exclude_;
-  Scope scope_ = Scope::kMachine;
+  const Choice& choice_;
+  const PrivacyGuard& guard_;
   std::int32_t trigger_pid_ = 0;
   const Process* culprit_;
   std::string trigger_cgroup_;
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> blind_spans_;  // Sideband was lost then.
+
   std::map<std::pair<const Process*, std::int32_t>, Verdict> verdicts_;
 };
 

@@ -1,24 +1,18 @@
 #include "daemon/snapshot/sideband.h"
 
-#include <asm/perf_regs.h>
 #include <elf.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
 
-#include "daemon/capture/machine.h"
 #include "daemon/privacy/stack_copy.h"
+#include "lib/arch/x86/registers.h"
 #include "lib/base/text.h"
+#include "lib/probe/machine.h"
 
 namespace itrace {
 namespace {
-
-// The registers of kUserRegisters, in the order of their bits.
-constexpr std::array kRegisterNames{"ax",  "bx",  "cx",    "dx",  "si",  "di", "bp",
-                                    "sp",  "ip",  "flags", "cs",  "ss",  "r8", "r9",
-                                    "r10", "r11", "r12",   "r13", "r14", "r15"};
 
 constexpr std::uint64_t page_floor(std::uint64_t value) { return value / kPageSize * kPageSize; }
 
@@ -98,8 +92,7 @@ class Describer {
     if ((region.protection & PROT_EXEC) == 0) misc |= PERF_RECORD_MISC_MMAP_DATA;
     if (!name.build_id.empty()) {
       misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
-      body.major = static_cast<std::uint32_t>(std::min<std::size_t>(name.build_id.size(), 20));
-      name.build_id.copy(reinterpret_cast<char*>(&body) + offsetof(Mmap2Body, minor), body.major);
+      set_build_id(body, name.build_id);
     }
     add(PERF_RECORD_MMAP2, misc, object_bytes(body), without_deleted(region.file->path),
         process_.pid, std::max(region.time_ns, process_.start_ns));
@@ -117,10 +110,6 @@ class Describer {
 
 void kernel_mapping(std::uint64_t start, std::uint64_t length, std::uint64_t offset,
                     std::string_view name, std::string& out) {
-  struct MmapBody {
-    std::int32_t pid, tid;
-    std::uint64_t start, length, offset;
-  };
   append_record(out, PERF_RECORD_MMAP, PERF_RECORD_MISC_KERNEL,
                 object_bytes(MmapBody{-1, 0, start, length, offset}), name,
                 {-1, 0, 0, 0, 0, kSidebandId});
@@ -170,40 +159,27 @@ perf_event_attr trigger_attr() {
   return attr;
 }
 
-void describe_trigger(const state::Job& job, v1::Trigger& trigger, std::string& out) {
-  const ThreadState state{job.registers_abi(), bytes_of(job.registers()), bytes_of(job.stack())};
-  const bool withheld = !trigger.memory_withheld().empty();
-  auto& registers = *trigger.mutable_registers();
-  registers.clear();
-  for (std::size_t i = 0; i < kRegisterNames.size(); ++i) {
-    if (withheld && i != PERF_REG_X86_IP && i != PERF_REG_X86_SP) continue;
-    registers[kRegisterNames[i]] = load<std::uint64_t>(state.registers, 8 * i);
-  }
-
-  const Bytes stack = below_arguments(state);
-  const std::uint64_t room = round_up(stack.size(), 8);
-  std::string rest;
-  const auto add_word = [&](std::uint64_t word) { rest += text_of(object_bytes(word)); };
-  add_word(1);  // The period.
-  add_word(0);  // An empty call chain, without which perf does not unwind.
-  add_word(job.registers_abi());
-  rest += job.registers();
-  add_word(room);
-  rest.append(text_of(stack)).append(room - stack.size(), '\0');
-  if (room != 0) add_word(stack.size());
-  const SampleHead head{{PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
-                         static_cast<std::uint16_t>(sizeof(SampleHead) + rest.size())},
-                        kTriggerId,
-                        state.ip(),
-                        trigger.pid(),
-                        trigger.tid(),
-                        trigger.time_ns(),
-                        static_cast<std::uint32_t>(trigger.cpu()),
-                        0};
-  const std::string sample = std::string{text_of(object_bytes(head))} + rest;
+TimedRecord describe_trigger(const state::Job& job, PrivacyGuard& guard, v1::Trigger& trigger,
+                             std::string& room) {
+  SampleParts given;
+  given.registers_abi = job.registers_abi();
+  given.registers = bytes_of(job.registers());
+  given.stack = bytes_of(job.stack());
+  given.ip = ThreadState{given.registers_abi, given.registers, {}}.ip();
+  room = make_stack_sample({trigger.pid(), trigger.tid(), trigger.time_ns(),
+                            static_cast<std::uint32_t>(trigger.cpu()), 0, kTriggerId},
+                           given);
   const perf_event_attr attr = trigger_attr();
-  const auto parts = parse_sample(attr, bytes_of(sample)).value_or(SampleParts{});
-  out += withheld ? without_memory(attr, bytes_of(sample), parts, {}) : sample;
+  const auto parts = parse_sample(attr, bytes_of(room));
+  if (!parts) return {};
+  const PrivacyGuard::Cleared cleared = guard.clear_trigger_sample(attr, bytes_of(room), *parts);
+  if (cleared.withheld != nullptr) trigger.set_memory_withheld(cleared.withheld);
+  auto& registers = *trigger.mutable_registers();
+  for (std::size_t i = 0; i < kRegisterNames.size(); ++i) {
+    if (cleared.withheld != nullptr && i != PERF_REG_X86_IP && i != PERF_REG_X86_SP) continue;
+    registers[kRegisterNames[i]] = load<std::uint64_t>(given.registers, 8 * i);
+  }
+  return cleared.record;
 }
 
 }  // namespace itrace

@@ -22,8 +22,9 @@ void describe_kernel(std::uint64_t text_address, std::string& out);
 
 // The attr of the event named "trigger", and its one sample.
 perf_event_attr trigger_attr();
-// It also puts the registers into `trigger`. With `memory_withheld` set there, both get addresses
-// alone.
-void describe_trigger(const state::Job& job, v1::Trigger& trigger, std::string& out);
+// It also puts into `trigger` the registers, or why they are withheld. The record points into
+// `room`.
+TimedRecord describe_trigger(const state::Job& job, PrivacyGuard& guard, v1::Trigger& trigger,
+                             std::string& room);
 
 }  // namespace itrace

@@ -2,40 +2,21 @@
 
 #include <algorithm>
 
-#include "daemon/capture/losses.h"
-#include "daemon/capture/machine.h"
-#include "daemon/snapshot/perf_file.h"
+#include "daemon/rings/losses.h"
 #include "daemon/snapshot/sideband.h"
 #include "daemon/snapshot/subject_fields.h"
 #include "daemon/store/store.h"
 #include "lib/base/text.h"
+#include "lib/perf/file_writer.h"
+#include "lib/probe/machine.h"
+#include "lib/snapshot/kinds.h"
 
 namespace itrace {
 namespace {
 
 constexpr std::size_t kMaxMappingBytes = 128 * kMiB;
 
-void add_event(PerfFile& file, const std::string& name, const perf_event_attr& attr,
-               std::uint64_t id) {
-  const auto same =
-      std::find_if(file.events.begin(), file.events.end(), [&](const PerfFile::Event& event) {
-        return text_of(attr_bytes(event.attr)) == text_of(attr_bytes(attr));
-      });
-  (same != file.events.end() ? *same : file.events.emplace_back(PerfFile::Event{name, attr, {}}))
-      .ids.push_back(id);
-}
-
-void add_events(const SnapshotInput& input, const History& history, PerfFile& file) {
-  for (const state::Capture::Ring* ring : history.sampling_rings) {
-    add_event(file, "cpu-clock", attr_from(ring->attr()), ring->event_id());
-  }
-  for (const CpuTrace& trace : history.traces) {
-    perf_event_attr attr = attr_from(trace.ring->attr());
-    attr.sample_type |= PERF_SAMPLE_PERIOD;  // perf refuses a field that any one event lacks.
-    add_event(file, "intel_pt//u", attr, trace.ring->event_id());
-    file.pt_info.assign(input.trace->index().pt_info().begin(),
-                        input.trace->index().pt_info().end());
-  }
+void add_own_events(const SnapshotInput& input, PerfFileWriter& file) {
   perf_event_attr sideband = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
   sideband.sample_type |= PERF_SAMPLE_PERIOD;
   sideband.mmap = 1;
@@ -45,19 +26,19 @@ void add_events(const SnapshotInput& input, const History& history, PerfFile& fi
   sideband.comm_exec = 1;
   sideband.task = 1;
   sideband.context_switch = 1;
-  add_event(file, "dummy", sideband, kSidebandId);
-  if (input.job.registers_abi() != 0) add_event(file, "trigger", trigger_attr(), kTriggerId);
+  file.add_event("dummy", sideband, kSidebandId);
+  if (input.job.registers_abi() != 0) file.add_event("trigger", trigger_attr(), kTriggerId);
 }
 
 // perf matches an entry here to every mapping of its path, so a path with two builds is left out.
-std::vector<PerfFile::BuildId> list_build_ids(const CodePlan& plan) {
+std::vector<PerfFileWriter::BuildId> list_build_ids(const CodePlan& plan) {
   std::map<std::string_view, std::set<std::string_view>> by_path;
   std::set<std::string_view> needed;
   for (const auto& [file, name] : plan.names) {
     by_path[without_deleted(file->path)].insert(name.build_id);
     if (name.code != nullptr) needed.insert(without_deleted(file->path));
   }
-  std::vector<PerfFile::BuildId> list;
+  std::vector<PerfFileWriter::BuildId> list;
   if (!plan.kernel_build_id.empty())
     list.push_back({"[kernel.kallsyms]", plan.kernel_build_id, true});
   if (!plan.vdso_build_id.empty()) list.push_back({"[vdso]", plan.vdso_build_id, false});
@@ -92,22 +73,6 @@ std::set<std::int32_t> threads_at(const Process& process, Selector& selector,
     }
   }
   return tids;
-}
-
-// Memory for root alone is saved only in a snapshot that is about it, since the whole snapshot then
-// becomes root's. On many machines some daemon that has changed its user is always running.
-void apply_to_trigger(const SnapshotInput& input, DumpRule& rule, v1::Trigger& trigger) {
-  // The watch's look at the thread comes just before the trigger's copy of it, or just after.
-  constexpr std::uint64_t kSameMomentNs = 1'000'000;
-  const Process* process = input.processes.at(trigger.pid(), trigger.time_ns());
-  const std::uint64_t time_ns = trigger.time_ns() + kSameMomentNs;
-  if (rule.judge(process, trigger.tid(), time_ns) == Dumpable::kRoot ||
-      (input.job.for_root() && !input.job.header().selection().match().empty())) {
-    rule.allow_root_only();
-  }
-  if (input.job.registers_abi() == 0) return;
-  if (const char* why = rule.objection(process, trigger.tid(), time_ns))
-    trigger.set_memory_withheld(why);
 }
 
 // Those that did something, and those that are running but did nothing: a stalled process may well
@@ -149,9 +114,12 @@ std::string describe_processes(const SnapshotInput& input, const History& histor
   }
   if (unmapped != 0) {
     const std::uint64_t now = manifest.clock().perf_ns();
-    *manifest.add_losses() = make_loss(
-        {"sideband", {}, "table_full", "there were too many mappings, so some processes have none"},
-        now, now, unmapped);
+    *manifest.add_losses() =
+        make_loss({"sideband",
+                   {},
+                   LossReason::kTableFull,
+                   "there were too many mappings, so some processes have none"},
+                  now, now, unmapped);
   }
   return records;
 }
@@ -168,16 +136,18 @@ Result<> store_code(const CodeFileToStore& file, const CodeCache& cache, Pending
 
 }  // namespace
 
-Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
+Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
+                                    std::span<const HistoryPart* const> sources, Store& store,
                                     const CodeCache& code) {
   v1::Snapshot manifest = input.job.header();
   describe_host(*manifest.mutable_host());
   *manifest.mutable_clock() = input.rest->index().clock();
-  Selector selector{manifest, input.privacy.exclude, input.processes, input.losses};
-  DumpRule rule{input.privacy.dump_anyway, input.dumps_watched_since_ns, input.losses};
-  apply_to_trigger(input, rule, *manifest.mutable_trigger());
-  History history = select_history(input, selector, rule);
-  manifest.set_root_only(rule.root_only());
+  PrivacyGuard guard{input.privacy, input.processes, input.losses};
+  guard.consider_trigger(manifest.trigger(), input.job.for_root() && !input.choice.match.empty());
+  Selector selector{input, guard};
+  HistoryBuilder builder{input, selector, guard};
+  for (const HistoryPart* source : sources) source->select(builder);
+  History history = builder.finish();
   const CodePlan plan = plan_code(input, history);
 
   std::string made;
@@ -190,28 +160,30 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input, Store& store,
                     printable(join({match.begin(), match.end()}, " ")),
                 "check the match, or leave it out to save the whole machine");
   }
-  // Without this, perf decodes nothing on a CPU until its first switch.
-  for (const CpuTrace& trace : history.traces) {
-    append_record(made, PERF_RECORD_ITRACE_START, 0, object_bytes(trace.first_thread), std::nullopt,
-                  {trace.first_thread.pid, trace.first_thread.tid, 0, trace.ring->cpu(), 0,
-                   trace.ring->event_id()});
-  }
-  if (input.job.registers_abi() != 0)
-    describe_trigger(input.job, *manifest.mutable_trigger(), made);
+  made += history.opening;
 
-  PerfFile file;
-  add_events(input, history, file);
+  PerfFileWriter& file = history.file;
+  add_own_events(input, file);
+  std::vector<TimedRecord> records;
   for_each_record(bytes_of(made), [&](Bytes record) {
-    file.records.push_back({origin_of(record).time, record});
+    records.push_back({origin_of(record).time, record});
   });
-  file.records.insert(file.records.end(), history.records.begin(), history.records.end());
+  std::string trigger_sample;
+  if (input.job.registers_abi() != 0) {
+    records.push_back(
+        describe_trigger(input.job, guard, *manifest.mutable_trigger(), trigger_sample));
+  }
+  manifest.set_root_only(guard.root_only());
+  file.records.insert(file.records.begin(), records.begin(), records.end());
   std::stable_sort(
       file.records.begin(), file.records.end(),
       [](const TimedRecord& a, const TimedRecord& b) { return a.time_ns < b.time_ns; });
   file.switch_event_id = kSidebandId;
-  file.traces = std::move(history.traces);
+
   file.build_ids = list_build_ids(plan);
-  file.host = manifest.host();
+  const v1::Host& host = manifest.host();
+  file.host = {host.hostname(), host.kernel_release(), host.architecture(), host.cpuid(),
+               host.cpu_count()};
 
   manifest.mutable_coverage()->Add(history.coverage.begin(), history.coverage.end());
   manifest.mutable_losses()->Add(history.losses.begin(), history.losses.end());

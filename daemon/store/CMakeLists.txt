@@ -1,3 +1,3 @@
-itrace_library(itrace_store
-  SOURCES catalog.cc code_shelf.cc disk_limit.cc draft.cc eviction.cc layout.cc room.cc store.cc
-  USES itrace_config itrace_loop itrace_snapshot itrace_proto_recorder)
+itrace_folder(
+  USES daemon/config daemon/loop lib/base lib/snapshot
+  LINKS proto_recorder proto_snapshot)

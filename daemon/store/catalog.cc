@@ -11,9 +11,10 @@
 #include "daemon/store/code_shelf.h"
 #include "daemon/store/layout.h"
 #include "itrace/v1/snapshot.pb.h"
+#include "lib/base/folder.h"
+#include "lib/base/service.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/snapshot/folder.h"
 #include "lib/snapshot/manifest.h"
 
 namespace itrace {
@@ -123,6 +124,7 @@ bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest) {
 Card card_of(int snapshots, const std::string& id, const v1::Snapshot& manifest,
              const Footprint& size) {
   return {.service = service_key(manifest.service()),
+          .user = service_of(subject_of(manifest.trigger())).user,
           .time_ns = manifest.has_time() ? to_ns(manifest.time().seconds(), manifest.time().nanos())
                                          : guess_time(snapshots, id),
           .footprint = size};

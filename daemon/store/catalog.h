@@ -29,7 +29,8 @@ struct Footprint {
 
 // The little that the store keeps in memory for each snapshot.
 struct Card {
-  std::string service;  // At most kMaxServiceLength; longer names end in a hash.
+  std::string service;     // At most kMaxServiceLength; longer names end in a hash.
+  std::uint32_t user = 0;  // Who can have made the service up. Zero if only root can.
   std::int64_t time_ns = 0;
   Footprint footprint;
   bool whole = true;  // One that was not may still be being copied in.

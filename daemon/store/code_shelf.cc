@@ -7,8 +7,8 @@
 #include <cstdio>
 
 #include "daemon/store/layout.h"
+#include "lib/base/folder.h"
 #include "lib/base/text.h"
-#include "lib/snapshot/folder.h"
 
 namespace itrace {
 

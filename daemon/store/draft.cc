@@ -8,9 +8,9 @@
 
 #include "daemon/store/layout.h"
 #include "itrace/v1/snapshot.pb.h"
+#include "lib/base/folder.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "lib/snapshot/folder.h"
 #include "lib/snapshot/manifest.h"
 
 namespace itrace {

@@ -11,10 +11,10 @@
 #include <thread>
 #include <vector>
 
+#include "lib/base/folder.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/snapshot/folder.h"
 
 namespace itrace {
 namespace {

@@ -1,302 +1,111 @@
-// The store's index: finding, listing, pinning and removing snapshots.
+#include "daemon/store/store.h"
+
 #include <fmt/core.h>
-
-#include <algorithm>
-#include <cstdio>
-
-#include "daemon/store/disk_store.h"
+#include "daemon/loop/worker.h"
+#include "daemon/store/draft.h"
+#include "daemon/store/room.h"
 #include "itrace/v1/recorder.pb.h"
-#include "lib/base/log.h"
 #include "lib/base/text.h"
-#include "lib/snapshot/folder.h"
-#include "lib/snapshot/manifest.h"
 
 namespace itrace {
 namespace {
 
-constexpr std::size_t kMaxPageSize = 1000;
-// Well inside the 4 MiB that gRPC clients accept by default.
-constexpr std::size_t kMaxPageBytes = 2 * kMiB;
-
-Failure not_found(const std::string& id) {
-  return fail(ENOENT, fmt::format("there is no snapshot \"{}\"", printable(id.substr(0, 100))),
-              "see `itracectl list`");
-}
-
-}  // namespace
-
-class DiskStore::Lease final : public SnapshotLease {
+// Drafts, leases and reservations must end before it does.
+class DiskStore final : public Store {
  public:
-  Lease(std::string id, std::shared_ptr<Files> files, UniqueFd dir)
-      : id_(std::move(id)), files_(std::move(files)), dir_(std::move(dir)) {}
+  DiskStore(StoreLayout layout, const StoreConfig& config)
+      : layout_(std::move(layout)),
+        code_dir_(layout_.path + "/code"),
+        room_(layout_, shelf_, catalog_, index_, config) {}
 
-  const std::string& id() const override { return id_; }
-  int dir() const override { return dir_.get(); }
+  Result<> read() {
+    ITRACE_CHECK(index_.rescan());
+    room_.look_at_disk();
+    return {};
+  }
+
+  void configure(const StoreConfig& config) override { room_.configure(config); }
+  void on_removed(SnapshotIndex::Removed callback) override {
+    index_.on_removed(std::move(callback));
+  }
+
+  Result<std::unique_ptr<PendingSnapshot>> begin(const std::string& id, const std::string& service,
+                                                 std::uint64_t bytes) override {
+    if (!is_snapshot_id(id)) return fail(EINVAL, "the snapshot's id is not a plain name");
+    if (contains(id)) return fail(EEXIST, fmt::format("snapshot {} exists already", id));
+    const std::string key = service_key(service);
+    ITRACE_TRY(reservation, room_.reserve_snapshot(key, bytes));
+    DraftHost host;
+    host.helper = &helper_;
+    host.allow = [this, key, reservation](std::uint64_t written, std::uint64_t more) -> Result<> {
+      reservation->wrote(written);
+      if (written + more <= reservation->bytes()) return {};
+      return reservation->add(index_.take_turn(),
+                              {key, true, written + more - reservation->bytes()});
+    };
+    host.commit = [this, id](const std::string& name, v1::Snapshot& manifest,
+                             const Catalog::Survey& survey) {
+      return index_.commit(id, name, manifest, survey);
+    };
+    return open_draft(layout_, catalog_, id, std::move(host));
+  }
+
+  void vacuum() override { room_.vacuum(); }
+  bool contains(const std::string& id) const override { return index_.contains(id); }
+
+  void status(v1::StoreStatus& status) const override {
+    status.set_path(valid_utf8(layout_.path));
+    status.set_size_bytes(room_.used());
+    status.set_max_size_bytes(room_.max_size());
+    status.set_free_bytes(room_.disk_free());
+    status.set_snapshots(index_.count());
+  }
+
+  Result<std::string> list(const ListQuery& query, std::vector<v1::Snapshot>& page) override {
+    return index_.list(query, page);
+  }
+  Result<> get(const std::string& id, v1::Snapshot& manifest) override {
+    return index_.get(id, manifest);
+  }
+  Result<std::unique_ptr<SnapshotLease>> lease(const std::string& id) override {
+    return index_.lease(id);
+  }
+  Result<std::string> pin(const std::string& id, bool pinned) override {
+    return index_.pin(id, pinned);
+  }
+
+  Result<std::string> remove(const std::string& id) override {
+    auto removed = index_.remove(id);
+    room_.look_at_disk();
+    return removed;
+  }
+
+  const std::string& code_dir() const override { return code_dir_; }
+  CodeShelf& code_shelf() override { return shelf_; }
+  std::uint64_t max_size() const override { return room_.max_size(); }
+
+  Result<std::shared_ptr<CodeReservation>> reserve_code(std::uint64_t bytes, bool needed) override {
+    return room_.reserve_code(bytes, needed);
+  }
 
  private:
-  const std::string id_;
-  const std::shared_ptr<Files> files_;
-  const UniqueFd dir_;
+  const StoreLayout layout_;
+  const std::string code_dir_;
+  CodeShelf shelf_{layout_};
+  const Catalog catalog_{layout_, shelf_};
+  SnapshotIndex index_{layout_, shelf_, catalog_};
+  Room room_;
+  Worker helper_{"itraced-sync", 16};
 };
 
-DiskStore::Files::Files(DiskStore& owner, std::uint64_t size) : store(owner), bytes(size) {
-  store.snapshot_bytes_ += bytes;
-}
-
-DiskStore::Files::~Files() {
-  if (!doomed_name.empty()) {
-    const int parent = store.layout_.incomplete.get();
-    std::vector<std::uint64_t> code;
-    if (const auto folder = open_at(parent, doomed_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW)) {
-      if (auto survey = store.catalog_.survey(folder->get())) code = survey->last_links();
-    }
-    const auto gone = remove_tree(parent, doomed_name);
-    if (!gone) log::warn("deleting a snapshot: {}", gone.error().describe());
-    store.shelf_.note_unlinked(code);
-  }
-  store.snapshot_bytes_ -= bytes;
-}
+}  // namespace
 
 Result<std::unique_ptr<Store>> Store::open(const std::string& state_dir,
                                            const StoreConfig& config) {
   ITRACE_TRY(layout, StoreLayout::open(state_dir));
   auto store = std::make_unique<DiskStore>(std::move(layout), config);
-  if (auto read = store->rescan(); !read) return fail_in(printable(state_dir), read.error());
+  if (auto read = store->read(); !read) return fail_in(printable(state_dir), read.error());
   return store;
-}
-
-DiskStore::DiskStore(StoreLayout layout, const StoreConfig& config)
-    : layout_(std::move(layout)), code_dir_(layout_.path + "/code"), config_(config) {}
-
-Result<> DiskStore::mend() {
-  std::unique_lock disk{disk_mutex_};
-  ITRACE_TRY(mended, layout_.mend());
-  disk.unlock();
-  return mended ? rescan() : Result<>{};
-}
-
-Result<> DiskStore::rescan() {
-  ITRACE_CHECK(shelf_.refresh());
-  const std::scoped_lock disk{disk_mutex_};
-  ITRACE_TRY(ids, list_folder(layout_.snapshots.get()));
-  ITRACE_TRY(pins, list_folder(layout_.pins.get()));
-  const auto among = [](const std::vector<std::string>& names, const std::string& name) {
-    return std::binary_search(names.begin(), names.end(), name);
-  };
-  std::vector<std::string> gone;
-  for (const auto& [id, time] : times_) {
-    if (!among(ids, id)) gone.push_back(id);
-  }
-  for (const std::string& id : gone) unlist(id);
-  std::vector<std::pair<std::string, Card>> grown;
-  for (const auto& [position, entry] : entries_) {
-    if (entry.card.whole || entry.files.use_count() != 1) continue;
-    Card card = catalog_.card(position.second);
-    if (card.whole || card.footprint.length != entry.card.footprint.length)
-      grown.emplace_back(position.second, std::move(card));
-  }
-  for (auto& [id, card] : grown) {
-    unlist(id);
-    insert(id, std::move(card), among(pins, id));
-  }
-  for (const std::string& id : ids) {
-    struct stat status {};
-    if (!times_.contains(id) && is_snapshot_id(id) &&
-        ::fstatat(layout_.snapshots.get(), id.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        S_ISDIR(status.st_mode)) {
-      insert(id, catalog_.card(id), among(pins, id));
-    }
-  }
-  for (const int folder : {layout_.pins.get(), layout_.index.get()}) {
-    ITRACE_TRY(names, list_folder(folder));
-    for (const std::string& id : names) {
-      if (!times_.contains(id)) ::unlinkat(folder, id.c_str(), 0);
-    }
-  }
-  room();
-  return {};
-}
-
-void DiskStore::insert(const std::string& id, Card card, bool pinned) {
-  const std::scoped_lock lock{mutex_};
-  times_[id] = card.time_ns;
-  Entry& entry = entries_[{card.time_ns, id}];
-  entry.files = std::make_shared<Files>(*this, card.footprint.own_bytes);
-  entry.card = std::move(card);
-  entry.pinned = pinned;
-}
-
-std::shared_ptr<DiskStore::Files> DiskStore::unlist(const std::string& id) {
-  const std::scoped_lock lock{mutex_};
-  const auto time = times_.extract(id);
-  return entries_.extract({time.mapped(), id}).mapped().files;
-}
-
-Result<> DiskStore::commit(const std::string& id, const std::string& name, v1::Snapshot& manifest,
-                           const Catalog::Survey& survey) {
-  const std::scoped_lock disk{disk_mutex_};
-  const int from = layout_.incomplete.get();
-  const int to = layout_.snapshots.get();
-  if (contains(id)) return fail(EEXIST, fmt::format("snapshot {} exists already", id));
-  if (::renameat(from, name.c_str(), to, id.c_str()) != 0) {
-    return fail_errno(errno, "moving the snapshot into place");
-  }
-  if (auto durable = make_durable(to, "the list of snapshots"); !durable) {
-    ::renameat(to, id.c_str(), from, name.c_str());  // So that the draft discards it.
-    return durable;
-  }
-  shelf_.note_linked(survey.code());
-  insert(id, catalog_.record(id, manifest, survey.footprint), false);
-  manifest.set_path(valid_utf8(fmt::format("{}/snapshots/{}", layout_.path, id)));
-  manifest.set_size_bytes(survey.footprint.length);
-  return {};
-}
-
-Result<> DiskStore::discard(const std::string& id, const std::string& why) {
-  // Renaming first makes the snapshot vanish whole, whenever the daemon is killed.
-  const std::string name = fmt::format("old-{}", ++deletions_);
-  if (::renameat(layout_.snapshots.get(), id.c_str(), layout_.incomplete.get(), name.c_str()) !=
-      0) {
-    const int cause = errno;
-    // A full disk may have no room even for the new name.
-    if (cause == ENOSPC || cause == EDQUOT) {
-      ITRACE_CHECK(remove_tree(layout_.snapshots.get(), id));
-    } else if (cause != ENOENT) {
-      return fail_errno(cause, "deleting snapshot " + id);
-    }
-  }
-  unlist(id)->doomed_name = name;
-  catalog_.forget(id);
-  ::unlinkat(layout_.pins.get(), id.c_str(), 0);
-  if (on_removed_) on_removed_(id, why);
-  return {};
-}
-
-void DiskStore::on_removed(std::function<void(const std::string&, const std::string&)> callback) {
-  on_removed_ = std::move(callback);
-}
-
-bool DiskStore::contains(const std::string& id) const {
-  const std::scoped_lock lock{mutex_};
-  return times_.contains(id);
-}
-
-void DiskStore::status(v1::StoreStatus& status) const {
-  status.set_path(valid_utf8(layout_.path));
-  status.set_size_bytes(snapshot_bytes_ + shelf_.total_bytes());
-  status.set_max_size_bytes(max_size());
-  status.set_free_bytes(disk_free_);
-  const std::scoped_lock lock{mutex_};
-  status.set_snapshots(entries_.size());
-}
-
-Result<DiskStore::Entries::iterator> DiskStore::find(const std::string& id) {
-  if (id.empty()) {
-    return fail(EINVAL, "no snapshot was named", "give an id, the start of one, or \"latest\"");
-  }
-  if (id == "latest") {
-    if (!entries_.empty()) return std::prev(entries_.end());
-    return fail(ENOENT, "there are no snapshots yet", "take one with `itracectl snapshot`");
-  }
-  const auto found = times_.lower_bound(id);
-  if (found == times_.end() || !found->first.starts_with(id)) return not_found(id);
-  const auto next = std::next(found);
-  if (found->first != id && next != times_.end() && next->first.starts_with(id)) {
-    return fail(
-        EINVAL,
-        fmt::format("\"{}\" is ambiguous: it starts both {} and {}", id, found->first, next->first),
-        "give more of the id");
-  }
-  return entries_.find({found->second, found->first});
-}
-
-Result<std::string> DiskStore::list(const ListQuery& query, std::vector<v1::Snapshot>& page) {
-  Position after{query.since_ns, ""};
-  if (!query.page_token.empty()) {
-    const auto parts = split(query.page_token, '/');
-    const auto time = parts.size() == 2 ? parse_number<std::int64_t>(parts[0]) : std::nullopt;
-    if (!time) {
-      return fail(EINVAL, "the page token is not valid", "pass next_page_token as it was given");
-    }
-    after = std::max(after, Position{*time, parts[1]});
-  }
-  const std::size_t wanted = std::clamp<std::size_t>(query.page_size, 1, kMaxPageSize);
-  std::size_t count = 0;
-  std::size_t bytes = 0;
-  std::string token;
-  while (true) {
-    std::unique_lock lock{mutex_};
-    const auto next = entries_.upper_bound(after);
-    if (next == entries_.end()) return std::string{};
-    after = next->first;
-    const Card card = next->second.card;
-    const bool pinned = next->second.pinned;
-    lock.unlock();
-
-    v1::Snapshot manifest;
-    if (!catalog_.describe(after.second, card, manifest, query.match)) continue;
-    if (count == wanted || bytes >= kMaxPageBytes) return token;
-    summarize(manifest);
-    manifest.set_pinned(pinned);
-    ++count;
-    bytes += manifest.ByteSizeLong();
-    token = fmt::format("{}/{}", after.first, after.second);
-    page.push_back(std::move(manifest));
-  }
-}
-
-Result<> DiskStore::get(const std::string& id, v1::Snapshot& manifest) {
-  std::unique_lock lock{mutex_};
-  ITRACE_TRY(found, find(id));
-  const std::string full_id = found->first.second;
-  const Card card = found->second.card;
-  const bool pinned = found->second.pinned;
-  lock.unlock();
-  if (!catalog_.describe(full_id, card, manifest)) return not_found(id);
-  manifest.set_pinned(pinned);
-  return {};
-}
-
-Result<std::unique_ptr<SnapshotLease>> DiskStore::lease(const std::string& id) {
-  std::unique_lock lock{mutex_};
-  ITRACE_TRY(found, find(id));
-  std::string full_id = found->first.second;
-  auto files = found->second.files;
-  lock.unlock();
-  auto dir = open_at(layout_.snapshots.get(), full_id, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-  if (!dir) return dir.error().code == ENOENT ? not_found(id) : fail(dir.error());
-  return std::make_unique<Lease>(std::move(full_id), std::move(files), std::move(*dir));
-}
-
-Result<std::string> DiskStore::remove(const std::string& id) {
-  const std::scoped_lock disk{disk_mutex_};
-  std::unique_lock lock{mutex_};
-  ITRACE_TRY(found, find(id));
-  std::string full_id = found->first.second;
-  lock.unlock();
-  ITRACE_CHECK(discard(full_id, "deleted"));
-  room();
-  return full_id;
-}
-
-Result<std::string> DiskStore::pin(const std::string& id, bool pinned) {
-  const std::scoped_lock disk{disk_mutex_};
-  std::unique_lock lock{mutex_};
-  ITRACE_TRY(found, find(id));
-  std::string full_id = found->first.second;
-  lock.unlock();
-  const int pins = layout_.pins.get();
-  if (pinned) {
-    const auto marker = open_at(pins, full_id, O_WRONLY | O_CREAT, 0600);
-    if (!marker) return fail_in("pinning", marker.error());
-  } else {
-    ITRACE_CHECK(remove_tree(pins, full_id));
-  }
-  lock.lock();
-  found->second.pinned = pinned;
-  lock.unlock();
-  ITRACE_CHECK(make_durable(pins, "the pin"));
-  return full_id;
 }
 
 }  // namespace itrace

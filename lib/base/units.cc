@@ -153,4 +153,8 @@ std::string format_cpu_list(const std::vector<int>& cpus) {
   return join(ranges, ",");
 }
 
+std::string format_ns(std::uint64_t nanoseconds) {
+  return format_duration(Duration{std::min<std::uint64_t>(nanoseconds, INT64_MAX)});
+}
+
 }  // namespace itrace

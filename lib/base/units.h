@@ -32,4 +32,6 @@ std::string format_duration(Duration duration);
 Result<std::vector<int>> parse_cpu_list(std::string_view text);
 std::string format_cpu_list(const std::vector<int>& cpus);
 
+std::string format_ns(std::uint64_t nanoseconds);
+
 }  // namespace itrace

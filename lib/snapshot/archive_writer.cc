@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "lib/base/folder.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/archive.h"
-#include "lib/snapshot/folder.h"
 #include "lib/snapshot/manifest.h"
 
 namespace itrace {

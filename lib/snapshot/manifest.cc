@@ -4,8 +4,8 @@
 #include <google/protobuf/util/json_util.h>
 
 #include "itrace/v1/snapshot.pb.h"
+#include "lib/base/folder.h"
 #include "lib/base/text.h"
-#include "lib/snapshot/folder.h"
 
 namespace itrace {
 namespace {
@@ -88,7 +88,7 @@ Result<std::string> manifest_text(const v1::Snapshot& manifest) {
 
 Result<> parse_manifest(std::string_view text, v1::Snapshot& manifest) {
   manifest.Clear();
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+
   if (trim(text).empty()) return malformed("is empty");
   if (text.size() > kMaxManifestBytes || !is_modest(text)) return malformed("is too large");
   json::JsonParseOptions options;

@@ -1,2 +1,1 @@
-find_package(OpenSSL REQUIRED)
-itrace_library(itrace_tls SOURCES pem.cc USES OpenSSL::Crypto)
+itrace_folder(LINKS OpenSSL::Crypto)

@@ -5,6 +5,6 @@ endif()
 
 foreach(reader perf_data bundle archive)
   add_executable(fuzz_${reader} ${reader}.cc)
-  target_link_libraries(fuzz_${reader} PRIVATE itrace_decode)
+  target_link_libraries(fuzz_${reader} PRIVATE lib_pt lib_recording_readers)
   target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
 endforeach()

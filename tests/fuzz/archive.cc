@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
-#include "lib/decode/scratch.h"
-#include "lib/decode/sources/snapshot_reader.h"
-#include "lib/snapshot/folder.h"
+#include "lib/base/folder.h"
+#include "lib/base/scratch.h"
+#include "lib/recording/readers/snapshot_reader.h"
 #include "tests/fuzz/exercise.h"
 
 namespace itrace::decode {

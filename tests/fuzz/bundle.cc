@@ -1,8 +1,8 @@
 // The input is a bundle's description and its files "trace", "switches" and "program", with
 // kSeparator between them.
 #include "lib/base/fd.h"
-#include "lib/decode/scratch.h"
-#include "lib/decode/sources/bundle_reader.h"
+#include "lib/base/scratch.h"
+#include "lib/recording/readers/bundle_reader.h"
 #include "tests/fuzz/exercise.h"
 
 namespace itrace::decode {

@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
-#include "lib/decode/flow.h"
-#include "lib/decode/symbol_index.h"
+#include "lib/pt/flow.h"
+#include "lib/symbols/symbol_index.h"
 
 namespace itrace::decode {
 

@@ -1,5 +1,5 @@
 // The input is a perf.data file. Its code comes from ./buildid alone.
-#include "lib/decode/sources/perf_reader.h"
+#include "lib/recording/readers/perf_reader.h"
 #include "tests/fuzz/exercise.h"
 
 namespace itrace::decode {

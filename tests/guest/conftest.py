@@ -1,18 +1,32 @@
 import os
 import re
+import subprocess
 
 import pytest
 
 from vm import image, machine, service
+
+SHARES = 6
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "essential: runs in the quick guest suite too")
 
 
-def pytest_runtest_setup(item):
-    if os.environ.get("ITRACE_GUEST_QUICK") and not item.get_closest_marker("essential"):
-        pytest.skip("not in the quick suite; run scripts/test guest-all")
+def commit_number():
+    head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=image.GUEST_DIR, capture_output=True)
+    return int(head.stdout, 16) if head.returncode == 0 else 0
+
+
+def pytest_collection_modifyitems(config, items):
+    """The quick suite has the essential tests, and a share of the rest that the commit chooses."""
+    if not os.environ.get("ITRACE_GUEST_QUICK"):
+        return
+    rest = [item for item in items
+            if image.GUEST_DIR in item.path.parents and not item.get_closest_marker("essential")]
+    left_out = [item for index, item in enumerate(rest, commit_number()) if index % SHARES]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")

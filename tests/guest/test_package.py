@@ -1,6 +1,10 @@
 """The package's scripts, and what the units promise beyond recording."""
 
+import pytest
+
 from vm import image, service
+
+pytestmark = pytest.mark.essential
 
 UNITS = "itraced itraced-keeper itraced.socket"
 ALL_STOPPED = f"! systemctl -q is-active {UNITS}"

@@ -135,6 +135,7 @@ def test_a_suppressed_crash_re_arms_the_freeze(itraced, crash):
     assert len(itraced.snapshots()) == 2
 
 
+@pytest.mark.essential
 def test_an_oom_kill_fires_the_oom_trigger(guest, itraced):
     itraced.start()
     victim = guest.run("""systemd-run -q --scope -u hog -p MemoryMax=16M \\

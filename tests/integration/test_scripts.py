@@ -1,5 +1,6 @@
-"""The scripts that CI believes: neither may report a problem as a pass."""
+"""The scripts that CI believes: none may report a problem as a pass."""
 
+import os
 import shutil
 
 import pytest
@@ -35,6 +36,12 @@ def test_a_clean_result_is_shared_by_checkouts_until_a_header_changes(scratch):
         assert result.returncode == 1 and "modernize-use-nullptr" in result.stdout
 
 
+def count(scratch, cases, status, ci):
+    (scratch / "report.xml").write_text(f"<testsuite>{cases}</testsuite>")
+    return run(ROOT / "scripts/count_tests.py", f"{scratch}/report.xml:{status}", check=False,
+               env={**os.environ, "CI": ci})
+
+
 @pytest.mark.parametrize("cases, status, line", [
     ("<testcase/><testcase><skipped/></testcase>", 0, "1 passed, 0 failed, 1 skipped"),
     ("<testcase><failure/></testcase><testcase><error/></testcase>", 1,
@@ -43,7 +50,35 @@ def test_a_clean_result_is_shared_by_checkouts_until_a_header_changes(scratch):
     ("", 0, "0 passed, 1 failed, 0 skipped"),
 ])
 def test_a_runner_that_dies_or_runs_nothing_counts_as_a_failure(scratch, cases, status, line):
-    (scratch / "report.xml").write_text(f"<testsuite>{cases}</testsuite>")
-    result = run(ROOT / "scripts/count_tests.py", f"{scratch}/report.xml:{status}", check=False)
+    result = count(scratch, cases, status, ci="")
     assert result.stdout.splitlines()[-1] == line
     assert result.returncode == (0 if ", 0 failed" in line else 1)
+
+
+@pytest.mark.parametrize("skip, fails", [
+    ('<skipped message="recording every CPU needs root"/>', True),
+    ("<skipped/><system-out>chown needs root</system-out>", True),
+    ('<skipped message="this machine has Intel PT"/>', False),
+    ("<skipped/><system-out>not in ITRACE_REAL_TRACES</system-out>", False),
+])
+def test_in_ci_a_skip_needs_an_excuse(scratch, skip, fails):
+    assert count(scratch, f"<testcase>{skip}</testcase>", 0, ci="true").returncode == fails
+
+
+@pytest.mark.parametrize("declared, include, problem", [
+    ("lib/a lib/b\nlib/b", '"lib/b/b.h"', ""),
+    ("lib/a\nlib/b", '"lib/b/b.h"', "lib/a/a.cc:1: lib/a/CMakeLists.txt does not declare lib/b"),
+    ("lib/a\nlib/b", "<lib/b/b.h>", "does not declare lib/b"),
+    ("lib/a\nlib/b", '"../b/b.h"', "does not declare lib/b"),
+    ("lib/a lib/c\nlib/c lib/b\nlib/b", '"lib/b/b.h"', "does not declare lib/b"),
+    ("lib/b", "<string>", "lib/a has no CMakeLists.txt"),
+    ("lib/a lib/b\nlib/b lib/a", '"lib/b/b.h"', "use each other"),
+])
+def test_an_include_must_be_declared(scratch, declared, include, problem):
+    for name, text in ("a/a.cc", f"#include {include}\n"), ("b/b.h", ""):
+        (scratch / "lib" / name).parent.mkdir(parents=True)
+        (scratch / "lib" / name).write_text(text)
+    (scratch / "folders.txt").write_text(declared)
+    result = run(ROOT / "scripts/check_includes.py", "folders.txt", "lib/a/a.cc", cwd=scratch,
+                 check=False)
+    assert problem in result.stdout and result.returncode == bool(problem)

@@ -42,11 +42,10 @@ def test_an_open_wait_lasts_until_a_narrowed_snapshot_is_taken(start_daemon, scr
 def test_a_thread_that_slept_through_every_ring_is_listed(start_daemon, scratch):
     daemon = start_daemon(SMALL_RINGS)
     program = awkward.build(scratch)
-    for _ in range(4):
+    for _ in range(8):
         with ready(program, "sleeper", cpu=CPUS[0]) as process:
             fill_scheduler_ring(CPUS[0])
-            with daemon.frozen():
-                process.communicate()
+            process.communicate()
         others = report(triggered(daemon, process.pid))["other_threads"]
         (sleeper,) = [other for other in others if other["thread"]["name"] == "sleeper"]
         assert sleeper["state"] != "running"

@@ -31,8 +31,6 @@ def comparable(name):
         return "?"  # We name a stripped function by its file and address.
     if name == "__restore_rt":
         return "?"  # perf looks for the signal trampoline one byte before it.
-    if re.fullmatch(r"(mem|str)[a-z]+|__vdso_\w+", name):
-        return "?"  # We know these by their resolvers or entry points, even in a stripped file.
     if name == "__syscall_cancel_arch_end":
         return "__syscall_cancel_arch"  # perf takes a label inside it for a function.
     return re.sub(r"@@?[A-Z].*|\.cold$", "", name)
@@ -56,6 +54,16 @@ def perf_stacks(data):
         for block in text.split("\n\n") if block.strip())
 
 
+def as_perf_knows(ours, theirs):
+    """Even in a stripped file we know some functions, by their resolvers or entry points."""
+    named = {name for stack in theirs for name in stack}
+    stacks = collections.Counter()
+    for stack, count in ours.items():
+        beyond = stack[-1] not in named and re.fullmatch(r"(mem|str)[a-z]+|__vdso_\w+", stack[-1])
+        stacks[stack[:-1] + ("?",) if beyond else stack] += count
+    return stacks
+
+
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -static-pie", "-O0 -no-pie"])
 def test_dwarf_stacks_match_perf(scratch, flags):
     data = record(scratch, compile_program("stacks.cc", scratch / "stacks", *flags.split()), "60")
@@ -65,9 +73,10 @@ def test_dwarf_stacks_match_perf(scratch, flags):
     whole = collections.Counter({stack: count for stack, count in theirs.items()
                                  if "main" in stack or "start_thread" in stack
                                  or "work::all" in stack and stack[0] == "?"})
-    print(f"perf unwound {whole.total()} of {theirs.total()}; {(whole & ours).total()} match")
+    same = whole & as_perf_knows(ours, theirs)
+    print(f"perf unwound {whole.total()} of {theirs.total()}; {same.total()} match")
     assert whole.total() > 300
-    assert (whole & ours).total() >= 0.99 * whole.total(), (whole - ours).most_common(5)
+    assert same.total() >= 0.99 * whole.total(), (whole - same).most_common(5)
 
     def reaches(*names):
         return any(all(name in stack for name in names) for stack in ours)
@@ -75,6 +84,9 @@ def test_dwarf_stacks_match_perf(scratch, flags):
     assert reaches("main", "work::interrupted", "work::handler", "work::spin")
     assert reaches("main", "work::realigned", "work::spin")
     assert reaches("main", "work::in_kernel", "vfs_read")
+    assert reaches("main", "work::read_clock", "__vdso_clock_gettime")
+    assert any(stack[-2] == "work::measure" and re.fullmatch(r"strlen|__strlen_\w+", stack[-1])
+               for stack in ours if len(stack) > 1)
 
 
 def test_a_static_program_without_an_unwind_index_unwinds(scratch):

@@ -27,13 +27,14 @@ PROGRAMS = """systemd-sysv udev dbus polkitd systemd-coredump linux-perf kmod pr
     curl zstd strace adduser libcap2-bin""".split()
 
 # With these in the image, our package installs without a network.
-COMMON_LIBRARIES = """libipt2 libzstd1 libxxhash0 libcap2 libacl1 libprometheus-cpp-core1.0
+COMMON_LIBRARIES = """libipt2 libzstd1 libbpf1 libcap2 libacl1 libprometheus-cpp-core1.0
     libprometheus-cpp-pull1.0""".split()
 LIBRARIES = {
     "bookworm": """libgrpc++1.51 libprotobuf32 libsdbus-c++1 libspdlog1.10 libfmt9 libdw1
-        libdebuginfod1 libarchive13 libtomlplusplus3 libssl3""".split(),
+        libdebuginfod1 libarchive13 libtomlplusplus3 libssl3 libzydis4.0""".split(),
     "trixie": """libgrpc++1.51t64 libprotobuf32t64 libsdbus-c++2 libspdlog1.15 libfmt10 libdw1t64
-        libdebuginfod1t64 libarchive13t64 libtomlplusplus3t64 libssl3t64""".split(),
+        libdebuginfod1t64 libarchive13t64 libtomlplusplus3t64 libssl3t64
+        libzydis4.1""".split(),
 }
 
 # Loaded in this order, each after its dependencies. Those that a kernel has built in are skipped.

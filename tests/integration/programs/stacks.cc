@@ -59,6 +59,11 @@ KEEP void in_kernel() {
   close(zero);
 }
 
+KEEP void measure() {
+  static const std::string text(1 << 20, 'x');
+  for (std::size_t turn = 0; turn < 50; ++turn) sink = std::strlen(&text[turn]) > turn;
+}
+
 KEEP void containers() {
   std::map<std::string, std::vector<int>> table;
   for (int key = 0; key < 2000; ++key) table[std::to_string(key * 7919) + " items"].resize(9);
@@ -81,6 +86,7 @@ KEEP void all(int rounds) {
     interrupted();
     read_clock();
     in_kernel();
+    measure();
     containers();
     exceptions();
   }

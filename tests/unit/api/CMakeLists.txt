@@ -1,2 +1,1 @@
-itrace_unit_test(api_test SOURCES api_test.cc ${PROJECT_SOURCE_DIR}/client/itracectl/since.cc
-                 USES itrace_api)
+itrace_unit_test(api_test SOURCES api_test.cc USES daemon_api client_itracectl_commands)

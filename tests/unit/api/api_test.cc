@@ -1,9 +1,9 @@
 // The parts of the API that depend on a clock or on a client that never reads.
 #include <gtest/gtest.h>
 
-#include "client/itracectl/since.h"
-#include "daemon/api/limits.h"
-#include "daemon/api/watchers.h"
+#include "client/itracectl/commands/since.h"
+#include "daemon/api/service/limits.h"
+#include "daemon/api/service/watchers.h"
 #include "itrace/v1/recorder.pb.h"
 
 namespace itrace::api {

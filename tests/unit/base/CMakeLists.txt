@@ -1,1 +1,1 @@
-itrace_unit_test(base_test SOURCES base_test.cc USES itrace_base)
+itrace_unit_test(base_test SOURCES base_test.cc USES lib_base)

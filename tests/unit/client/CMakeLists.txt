@@ -1,1 +1,1 @@
-itrace_unit_test(doctor_test SOURCES doctor_test.cc USES itrace_doctor)
+itrace_unit_test(doctor_test SOURCES doctor_test.cc USES client_itracectl_doctor)

@@ -1,7 +1,7 @@
 // Diagnoses of machines that the tests do not run on.
 #include <gmock/gmock.h>
 
-#include "client/itracectl/doctor_findings.h"
+#include "client/itracectl/doctor/findings.h"
 #include "lib/base/units.h"
 
 namespace itrace::ctl {

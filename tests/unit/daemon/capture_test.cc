@@ -5,12 +5,12 @@
 #include <rapidcheck/detail/TestListenerAdapter.h>
 
 #include <bit>
-#include <filesystem>
-#include <fstream>
 
-#include "daemon/capture/layout.h"
-#include "daemon/capture/ring.h"
-#include "daemon/capture/rota.h"
+#include "daemon/rings/layout.h"
+#include "daemon/rings/rota.h"
+#include "daemon/tables/tables.h"
+#include "lib/perf/ring.h"
+#include "tests/unit/daemon/fake_pmu.h"
 
 namespace itrace {
 namespace {
@@ -149,30 +149,6 @@ TEST(Ring, AnAuxCopyIsTheNewestBytesOldestFirst) {
   });
 }
 
-// A sysfs folder like the driver's, with these capabilities.
-Result<PtPmu> pmu_with(const std::map<std::string, std::string>& capabilities) {
-  const std::filesystem::path dir = testing::TempDir() + "pmu" + std::to_string(::getpid());
-  std::filesystem::create_directories(dir / "format");
-  std::filesystem::create_directories(dir / "caps");
-  std::ofstream{dir / "type"} << "8\n";
-  std::ofstream{dir / "tsc_art_ratio"} << "300:2\n";
-  for (const auto& [name, bits] : std::map<std::string, std::string>{{"pt", "0"},
-                                                                     {"cyc", "1"},
-                                                                     {"mtc", "9"},
-                                                                     {"tsc", "10"},
-                                                                     {"noretcomp", "11"},
-                                                                     {"branch", "13"},
-                                                                     {"mtc_period", "14-17"},
-                                                                     {"psb_period", "24-27"}}) {
-    std::ofstream{dir / "format" / name} << "config:" << bits << "\n";
-  }
-  for (const auto& [name, value] : capabilities)
-    std::ofstream{dir / "caps" / name} << value << "\n";
-  auto pmu = PtPmu::discover(dir);
-  std::filesystem::remove_all(dir);
-  return pmu;
-}
-
 TEST(PtPmu, TheConfigHasTheTimingThatTheCpuOffers) {
   const auto skylake =
       pmu_with({{"mtc", "1"}, {"mtc_periods", "249"}, {"psb_cyc", "1"}, {"psb_periods", "3f"}});
@@ -187,14 +163,20 @@ TEST(PtPmu, TheConfigHasTheTimingThatTheCpuOffers) {
   EXPECT_FALSE(PtPmu::discover("/nonexistent"));
 }
 
+Result<Layout> default_layout(bool handled, const Abilities& abilities, const Cpus& cpus,
+                              std::uint64_t memory) {
+  Config config;
+  config.sources = default_source_configs();
+  return make_layout(ring_kinds(), {config, handled, abilities, cpus}, memory);
+}
+
 TEST(Layout, RingsAndOneCopyFitTheLimitOnOneTo512Cpus) {
   const Abilities abilities{pmu_with({}), {Tracepoint{1, {}}, Tracepoint{2, {}}, {}}, false};
-  const Config config;
   Cpus cpus;
   for (int count = 1; count <= 512; ++count) {
     cpus.present.push_back(count - 1);
     for (const std::uint64_t memory : {16 * kGiB, 64 * kGiB, 2048 * kGiB}) {
-      const auto layout = make_layout(config, true, abilities, cpus, memory);
+      const auto layout = default_layout(true, abilities, cpus, memory);
       ASSERT_TRUE(layout) << count << " CPUs: " << layout.error().describe();
       std::uint64_t total = 0;
       bool shrunk = false;
@@ -204,7 +186,7 @@ TEST(Layout, RingsAndOneCopyFitTheLimitOnOneTo512Cpus) {
           if (event.data_bytes == 0) continue;
           ASSERT_TRUE(std::has_single_bit(event.data_bytes) && std::popcount(event.aux_bytes) <= 1);
           ASSERT_LE(4 * event.attr.sample_stack_user, event.data_bytes);
-          const bool copied = is_source(kind) && event.attr.write_backward;
+          const bool copied = event.role != EventRole::kDoorbell && event.attr.write_backward;
           total += part.cpus.size() *
                    (kPageSize + event.data_bytes * (copied ? 2 : 1) + 2 * event.aux_bytes);
         }
@@ -213,12 +195,12 @@ TEST(Layout, RingsAndOneCopyFitTheLimitOnOneTo512Cpus) {
       ASSERT_TRUE(!shrunk || total > memory / 100) << count << " CPUs were given less than half";
     }
   }
-  EXPECT_EQ(make_layout(config, false, abilities, cpus, kGiB).error().code, ENOMEM);
+  EXPECT_EQ(default_layout(false, abilities, cpus, kGiB).error().code, ENOMEM);
 }
 
 TEST(Layout, IsolatedCpusAreLeftAloneButForTheSideband) {
   const Abilities abilities{pmu_with({}), {fail(ENOENT, "none"), fail(ENOENT, "none"), {}}, false};
-  auto layout = make_layout(Config{}, false, abilities, {{0, 1, 2}, {0, 1}, {1}}, 64 * kGiB);
+  auto layout = default_layout(false, abilities, {{0, 1, 2}, {0, 1}, {1}}, 64 * kGiB);
   EXPECT_EQ(layout->parts[GroupKind::kSampling].cpus, (std::vector{0, 2}));
   EXPECT_EQ(layout->parts[GroupKind::kSideband].cpus, (std::vector{0, 1, 2}));
 }

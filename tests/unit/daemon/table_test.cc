@@ -5,42 +5,13 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "daemon/keeper/state_file.h"
-#include "daemon/trigger/rate.h"
+#include "daemon/state/state_file.h"
+#include "daemon/triggers/rate.h"
+#include "lib/base/service.h"
+#include "tests/unit/daemon/records.h"
 
 namespace itrace {
 namespace {
-
-// Sideband as the kernel would write it.
-class Records {
- public:
-  Records& fork(std::uint64_t time, int parent, int pid, int tid = 0) {
-    return add(PERF_RECORD_FORK, 0,
-               object_bytes(TaskBody{pid, parent, tid != 0 ? tid : pid, parent, time}), {}, time);
-  }
-  Records& exit(std::uint64_t time, int pid, int tid = 0) {
-    return add(PERF_RECORD_EXIT, 0, object_bytes(TaskBody{pid, 0, tid != 0 ? tid : pid, 0, time}),
-               {}, time);
-  }
-  Records& exec(std::uint64_t time, int pid, const std::string& name) {
-    add(PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC, object_bytes(ThreadBody{pid, pid}), name,
-        time);
-    return map(time, pid, 0x1000, "/bin/" + name);
-  }
-  Records& map(std::uint64_t time, int pid, std::uint64_t start, const std::string& path) {
-    const Mmap2Body body{pid, pid, start, 0x1000, 0, 8, 1, std::hash<std::string>{}(path), 1, 5, 2};
-    return add(PERF_RECORD_MMAP2, 0, object_bytes(body), path, time);
-  }
-
-  state::Change change;
-
- private:
-  Records& add(std::uint32_t type, std::uint16_t misc, Bytes body,
-               std::optional<std::string_view> text, std::uint64_t time) {
-    append_record(*change.mutable_records(), type, misc, body, text, {.time = time});
-    return *this;
-  }
-};
 
 ProcessTable new_table() {
   return ProcessTable{
@@ -181,7 +152,8 @@ TEST(ProcessTable, ACheckpointAndAJournalRebuildItInAnotherDaemon) {
 
 TEST(Service, StaysTheSameAcrossRestarts) {
   const auto service = [](const std::string& cgroup, const std::string& exe = "/bin/web") {
-    return service_of({.comm = {}, .thread_comm = {}, .exe = exe, .uid = {}, .cgroup = cgroup});
+    return service_of({.comm = {}, .thread_comm = {}, .exe = exe, .uid = {}, .cgroup = cgroup})
+        .name;
   };
   EXPECT_EQ(service("/system.slice/docker-" + std::string(64, 'a') + ".scope"),
             service("/system.slice/docker-" + std::string(64, 'b') + ".scope"));
@@ -193,9 +165,9 @@ TEST(Service, StaysTheSameAcrossRestarts) {
                .exe = "/bin/web",
                .uid = 1000,
                .cgroup = "/user.slice/user@1000.service/a.service"};
-  EXPECT_NE(service_of(user), service("/system.slice/a.service"));
+  EXPECT_NE(service_of(user).name, service("/system.slice/a.service"));
   user.cgroup = "/user.slice/session-1.scope";
-  EXPECT_NE(service_of(user), service(user.cgroup));
+  EXPECT_NE(service_of(user).name, service(user.cgroup));
   EXPECT_NE(service("/a.service"), service("/a.service", "/bin/helper"));
 }
 

@@ -1,1 +1,1 @@
-itrace_unit_test(decode_test SOURCES call_stack_test.cc recording_test.cc USES itrace_decode)
+itrace_unit_test(decode_test SOURCES call_stack_test.cc recording_test.cc USES lib_pt lib_recording_readers)

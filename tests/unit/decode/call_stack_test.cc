@@ -1,4 +1,4 @@
-#include "lib/decode/pt/call_stack.h"
+#include "lib/pt/call_stack.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>

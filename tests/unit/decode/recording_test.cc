@@ -1,4 +1,4 @@
-#include "lib/decode/recording.h"
+#include "lib/recording/recording.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <map>
 
-#include "lib/decode/packet_scanner.h"
-#include "lib/decode/scratch.h"
-#include "lib/decode/source.h"
-#include "lib/decode/sources/perf_file.h"
+#include "lib/base/scratch.h"
+#include "lib/perf/file_reader.h"
+#include "lib/recording/packet_scanner.h"
+#include "lib/recording/readers/source.h"
 
 namespace itrace::decode {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "lib/base/fd.h"
-#include "lib/snapshot/folder.h"
+#include "lib/base/folder.h"
 
 namespace itrace {
 

@@ -11,6 +11,7 @@
 #include "daemon/store/code_shelf.h"
 #include "daemon/store/eviction.h"
 #include "itrace/v1/recorder.pb.h"
+#include "lib/base/service.h"
 #include "tests/unit/store/scratch.h"
 
 namespace itrace {
@@ -40,10 +41,15 @@ class StoreTest : public testing::Test {
   // The id starts with the service's name.
   Result<> add(const std::string& id, std::size_t size = kMiB, const std::string& code = "") {
     v1::Snapshot manifest;
-    manifest.set_service(place + id.substr(0, id.find('-')));
+    manifest.mutable_trigger()->set_comm(id.substr(0, id.find('-')));
+    manifest.mutable_trigger()->set_uid(user);
+    Subject subject;
+    subject.comm = manifest.trigger().comm();
+    subject.uid = user;
+    manifest.set_service(service_of(subject).name);
     manifest.mutable_time()->set_seconds(++now);
     manifest.mutable_trigger()->set_pid(7);
-    manifest.mutable_trigger()->set_comm(manifest.service());
+
     manifest.set_perf_data_bytes(size);
     ITRACE_TRY(pending, store->begin(id, manifest.service(), size));
     ITRACE_TRY(data, pending->create("perf.data"));
@@ -90,7 +96,7 @@ class StoreTest : public testing::Test {
   StoreConfig config{.max_size = {.bytes = kGiB}, .keep_free = Limit{}};
   std::unique_ptr<Store> store;
   std::vector<std::string> removed;
-  std::string place;  // Goes before the name of each service.
+  std::uint32_t user = 0;  // Whose programs crash.
   std::int64_t now = std::time(nullptr) - 7200;
 };
 
@@ -160,9 +166,9 @@ TEST_F(StoreTest, AFirstCrashFindsRoomInAFullStore) {
 TEST_F(StoreTest, AUserWhoCrashesEverNewProgramsSparesTheOnlyCrashOfOthers) {
   limit(20 * kMiB);
   must(add("db-1"));
-  place = "uid 1001: ";
+  user = 1001;
   must(add("editor-1"));
-  place = "uid 1000: ";
+  user = 1000;
   for (int count = 0; count < 40; ++count) must(add(fmt::format("test{}-1", count)));
   EXPECT_GE(removed.size(), 20U);
   EXPECT_THAT(ids(), IsSupersetOf({"db-1", "editor-1", "test32-1", "test39-1"}));
@@ -192,6 +198,22 @@ TEST_F(StoreTest, AFileThatFailsBehindTheCallersBackPublishesNothing) {
   pending.reset();
   EXPECT_THAT(ids(), IsEmpty());
   EXPECT_EQ(on_disk(), 0U);
+}
+
+TEST_F(StoreTest, RoomIsMadeBeforeTheWritingAndASnapshotIsSeenOnlyAfterIt) {
+  limit(10 * kMiB);
+  must(add("web-1", 3 * kMiB));
+  must(add("web-2", 3 * kMiB));
+  auto pending = must(store->begin("web-3", "web", 5 * kMiB));
+  EXPECT_THAT(removed, ElementsAre("web-2"));
+  must(write_all(must(pending->create("perf.data")).get(), bytes_of("PERFILE2")));
+  EXPECT_FALSE(store->contains("web-3"));
+  EXPECT_FALSE(store->begin("web-4", "web", 6 * kMiB)) << "the same room was given twice";
+  v1::Snapshot manifest;
+  must(pending->publish(manifest));
+  EXPECT_TRUE(store->contains("web-3"));
+  pending.reset();
+  EXPECT_TRUE(store->begin("web-4", "web", 4 * kMiB));
 }
 
 TEST_F(StoreTest, NothingIsEvictedForWhatCannotFit) {

@@ -1,2 +1,2 @@
-itrace_unit_test(symbols_test SOURCES symbols_test.cc USES itrace_symbols)
-itrace_unit_test(show_test SOURCES show_test.cc USES itrace_show)
+itrace_unit_test(symbols_test SOURCES symbols_test.cc USES lib_symbols)
+itrace_unit_test(show_test SOURCES show_test.cc USES lib_analysis)

@@ -1,16 +1,15 @@
-#include <asm/perf_regs.h>
 #include <gtest/gtest.h>
 
 #include <array>
 #include <map>
 
-#include "client/itracectl/show/call_tree.h"
-#include "client/itracectl/show/cut_off.h"
-#include "client/itracectl/show/operand.h"
-#include "client/itracectl/show/schedule.h"
+#include "lib/analysis/call_tree.h"
+#include "lib/analysis/cut_off.h"
+#include "lib/analysis/schedule.h"
+#include "lib/arch/x86/instruction.h"
 #include "lib/base/text.h"
 
-namespace itrace::ctl::show {
+namespace itrace::analysis {
 namespace {
 
 using Cause = decode::FrameEvent::Cause;
@@ -99,16 +98,9 @@ TEST(CutOff, TheTraceEndsAtTheEntryNearestTheTrigger) {
 
 // Each register holds 0x1000 times its number in perf, plus 0x1000.
 std::string operand_of(std::string_view hex) {
-  std::array<std::uint64_t, PERF_REG_X86_64_MAX> registers{};
-  for (std::size_t index = 0; index < registers.size(); ++index) {
-    registers[index] = 0x1000 * (index + 1);
-  }
-  decode::EventType event;
-  event.register_mask = (1U << registers.size()) - 1;
-  decode::Sample sample;
-  sample.event = &event;
-  sample.user_registers = object_bytes(registers);
-  const auto operand = memory_operand(bytes_of(from_hex(hex).value_or("")), sample);
+  const auto operand = x86::memory_operand(
+      bytes_of(from_hex(hex).value_or("")),
+      [](unsigned number) { return std::optional<std::uint64_t>{0x1000 * (number + 1)}; });
   return operand ? operand->text + " = " + std::to_string(operand->address) : "none";
 }
 
@@ -166,4 +158,4 @@ TEST(Schedule, NothingIsClaimedOfAPauseInsideAWait) {
 }
 
 }  // namespace
-}  // namespace itrace::ctl::show
+}  // namespace itrace::analysis

@@ -9,9 +9,9 @@
 
 #include "lib/base/fd.h"
 #include "lib/base/units.h"
-#include "lib/decode/symbols/demangle.h"
-#include "lib/decode/symbols/find_function.h"
-#include "lib/decode/symbols/symbol_file.h"
+#include "lib/symbols/demangle.h"
+#include "lib/symbols/find_function.h"
+#include "lib/symbols/symbol_file.h"
 
 namespace shop {
 struct Cart {
@@ -74,6 +74,7 @@ TEST(Demangle, LeavesOnlyTheName) {
       {"_ZZNK1A1fEvENKUlT_E_clIiEEDaS0_", "A::f() const::{lambda(auto:1)#1}::operator()<int>"},
       {"_ZltIiEb1AIT_ES2_", "operator< <int>"},
       {"_ZN4core3ptr23drop_in_place$LT$u8$GT$17h0123456789abcdefE", "core::ptr::drop_in_place<u8>"},
+      {"_RNvCs1234_7mycrate3foo", "mycrate::foo"},
       {"_Znot mangled", "_Znot mangled"},
   };
   for (const auto& [symbol, name] : cases) EXPECT_EQ(demangled_name(symbol), name);
@@ -87,6 +88,9 @@ TEST(Demangle, GivesUpOnANameThatDoublesWithEachArgument) {
       EXPECT_EQ(demangled_signature(symbol), "f(A<int, int>, A<A<int, int>, A<int, int> >)");
     }
   }
+  EXPECT_EQ(demangled_signature(symbol), symbol);
+  // The same as the arguments of a template, which are part of the name.
+  symbol.insert(4, "I").append("Evv");
   EXPECT_EQ(demangled_name(symbol), symbol);
 }
 

@@ -1,0 +1,267 @@
+// itracectl snapshot, list, get, delete, pin and unpin
+#include <fmt/core.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include <array>
+
+#include "client/itracectl/commands/commands.h"
+#include "client/itracectl/commands/since.h"
+#include "client/itracectl/connection/download.h"
+#include "client/itracectl/connection/hosts.h"
+#include "client/itracectl/text/output.h"
+#include "lib/base/text.h"
+#include "lib/snapshot/coverage.h"
+
+namespace itrace::ctl {
+namespace {
+
+Option id_option() {
+  return {.names = "ID",
+          .value_name = {},
+          .help = "An id, a unique prefix of one, or \"latest\"",
+          .required = true};
+}
+
+Option match_option(const std::string& help) {
+  return {.names = "MATCH",
+          .value_name = {},
+          .help = help + ": FIELD=GLOB, or a pid, name or path",
+          .repeats = true};
+}
+
+std::string new_correlation_id() {
+  std::array<std::uint8_t, 12> random{};
+  std::ignore = ::getrandom(random.data(), random.size(), 0);  // Cannot fail at this size.
+  return to_hex(random);
+}
+
+Result<v1::TakeSnapshotRequest> take_request(const Invocation& given) {
+  v1::TakeSnapshotRequest request;
+  request.set_reason(valid_utf8(given.value("--reason")));
+  ITRACE_TRY(last, given.duration("--last"));
+  ITRACE_TRY(after, given.duration("--after"));
+  if (last == Duration::zero()) return wrong_usage("--last 0 would keep nothing");
+  if (last) set_duration(*request.mutable_last(), *last);
+  if (after) set_duration(*request.mutable_after(), *after);
+  const auto cpus = parse_cpu_list(given.value("--cpus"));
+  if (!cpus) return wrong_usage("--cpus: " + cpus.error().message, cpus.error().remedy);
+  if (given.has("--cpus") && cpus->empty()) return wrong_usage("--cpus names no CPU");
+  for (const int cpu : *cpus) request.add_cpus(static_cast<std::uint32_t>(cpu));
+  ITRACE_CHECK(set_match(*request.mutable_match(), given));
+  if (given.globals.hosts.size() > 1) request.set_correlation_id(new_correlation_id());
+  return request;
+}
+
+// A remote host chose the id, so it gets no say in where the file goes.
+std::string file_for(const std::string& folder, const std::string& host, const std::string& id) {
+  std::string name = host + "-" + id;
+  for (char& letter : name) {
+    if (std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '.') letter = '-';
+  }
+  return fmt::format("{}/{}.itrace", folder, name);
+}
+
+Result<> make_folder(const std::string& path) {
+  if (names_stdout(path)) return wrong_usage("with several hosts, -o names a folder");
+  if ((::mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) &&
+      ::access((path + "/.").c_str(), W_OK) == 0) {
+    return {};
+  }
+  const int cause = errno;
+  return fail_errno(cause, "cannot write in " + path, "with several hosts, -o names a folder");
+}
+
+// Fetches a new snapshot to `file`, and adds the outcome to its report.
+void fetch(Client& client, const v1::Snapshot& snapshot, const std::string& file, Report& outcome) {
+  const auto saved = download_to_file(client, snapshot.id(), file);
+  if (!saved) {
+    outcome.error = fail_in("the snapshot was taken, but not fetched", saved.error()).value();
+  } else if (!names_stdout(file)) {
+    outcome.extra_json = ", \"file\": " + json_string(saved->file);
+    fmt::print(stderr, "Saved {} ({}).\n", printable(saved->file), format_size(saved->bytes));
+  }
+  if (names_stdout(file)) outcome.text = outcome.json = "";
+}
+
+Result<int> take(const Invocation& given) {
+  ITRACE_TRY(request, take_request(given));
+  const bool several = given.globals.hosts.size() > 1;
+  if (given.has("--no-fetch") && given.has("--output")) {
+    return wrong_usage("--no-fetch and -o exclude each other");
+  }
+  const bool fetches = given.has("--output") || (several && !given.has("--no-fetch"));
+  const std::string output = given.has("--output") ? given.value("--output") : ".";
+  if (fetches) ITRACE_CHECK(several ? make_folder(output) : check_destination(output));
+  if (several) fmt::print(stderr, "Correlation id: {}\n", request.correlation_id());
+
+  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
+    ITRACE_TRY(snapshot, client.take(request));
+    const std::string id = printable(snapshot.id());
+    Report outcome = report(snapshot, id + "\n");
+    if (const std::string text = describe_shortfall(snapshot); !text.empty()) {
+      complain(several ? client.host() + ": " + text : text);
+    }
+    if (fetches) {
+      fetch(client, snapshot, several ? file_for(output, client.host(), id) : output, outcome);
+    } else if (!several && !given.globals.json) {
+      fmt::print(stderr, "Saved {} in {}\n", format_size(snapshot.size_bytes()),
+                 printable(snapshot.path()));
+    }
+    return outcome;
+  });
+}
+
+Cell subject_of(const v1::Snapshot& snapshot) {
+  if (snapshot.damaged()) return {"damaged: " + snapshot.damage(), Colour::kRed};
+  const v1::Trigger& trigger = snapshot.trigger();
+  std::string text = trigger.exe().empty() ? trigger.comm() : trigger.exe();
+  if (!text.empty() && !trigger.reason().empty()) text += ": ";
+  return text + trigger.reason();
+}
+
+std::string snapshot_table(const v1::ListSnapshotsResponse& found) {
+  const auto number = [](auto value, bool known) { return known ? std::to_string(value) : ""; };
+  Table table{{"ID", "TIME", "TRIGGER", ">PID", ">UID", "SIG", ">SIZE", "EXE OR REASON"}};
+  for (const v1::Snapshot& snapshot : found.snapshots()) {
+    const v1::Trigger& trigger = snapshot.trigger();
+    table.add({snapshot.id(),
+               snapshot.has_time() ? format_time(snapshot.time().seconds()) : "",
+               trigger.kind() + (snapshot.pinned() ? " (pinned)" : ""),
+               number(trigger.pid(), trigger.pid() != 0),
+               number(trigger.uid(), trigger.has_uid()),
+               {trigger.signal_name(), Colour::kRed},
+               format_size(snapshot.size_bytes()),
+               subject_of(snapshot)});
+  }
+  return table.text();
+}
+
+Result<int> list(const Invocation& given) {
+  v1::ListSnapshotsRequest request;
+  ITRACE_CHECK(set_match(*request.mutable_match(), given));
+  if (given.has("--since")) {
+    const auto since = parse_since(given.value("--since"), std::time(nullptr));
+    if (!since) return wrong_usage("--since: " + since.error().message, since.error().remedy);
+    request.mutable_since()->set_seconds(*since);
+  }
+  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
+    ITRACE_TRY(found, client.list(request));
+    if (!found.snapshots().empty()) return report(found, snapshot_table(found));
+    if (given.globals.hosts.size() > 1) return report(found, "No snapshots found.\n");
+    if (!given.globals.json) std::fputs("No snapshots found.\n", stderr);
+    return report(found, "");
+  });
+}
+
+Result<int> get(const Invocation& given) {
+  if (given.globals.hosts.size() > 1) return wrong_usage("get takes one --host");
+  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
+    ITRACE_TRY(saved, download_to_file(client, given.value("ID"), given.value("--output")));
+    if (names_stdout(saved.file)) return Report{};
+    return Report{
+        .text = printable(fmt::format("Saved {} as {} ({}).", saved.id, saved.file,
+                                      format_size(saved.bytes))) +
+                "\n",
+        .json =
+            fmt::format(R"({{"id": {}, "file": {}, "total_bytes": "{}", "sha256": "{}"}})",
+                        json_string(saved.id), json_string(saved.file), saved.bytes, saved.sha256) +
+            "\n"};
+  });
+}
+
+Result<int> delete_snapshot(const Invocation& given) {
+  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
+    ITRACE_TRY(removed, client.remove(given.value("ID")));
+    return report(removed, fmt::format("Deleted {}.\n", printable(removed.id())));
+  });
+}
+
+Result<int> pin(bool pinned, const Invocation& given) {
+  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
+    ITRACE_TRY(snapshot, client.pin(given.value("ID"), pinned));
+    return report(snapshot, fmt::format("{} {}.\n", pinned ? "Pinned" : "Unpinned",
+                                        printable(snapshot.id())));
+  });
+}
+
+}  // namespace
+
+Command snapshot_command() {
+  return {
+      .name = "snapshot",
+      .summary = "Save the recent past, and print the snapshot's id",
+      .details =
+          R"(With several --host, all take a snapshot at once, under one correlation id, and the results are
+fetched into the folder that -o names, or the current one.
+
+Examples:
+  itracectl snapshot --reason "checkout is slow"
+  itracectl snapshot --last 2s --after 500ms unit=shop.service -o shop.itrace
+  itracectl --host web1:7464 --host web2:7464 snapshot -o incident)",
+      .options = {{"--reason", "TEXT", "A note to keep with the snapshot"},
+                  {"--last", "DURATION", "Keep only this much history, such as 250ms"},
+                  {"--after", "DURATION", "Let sampling and scheduling run on for this long"},
+                  {"--cpus", "LIST", "Keep only these CPUs, such as 0-3,8"},
+                  {"-o,--output", "FILE", "Also fetch it as an .itrace file; - is stdout"},
+                  {"--no-fetch", "", "With several hosts, leave the snapshots where they are"},
+                  match_option("Keep only these processes")},
+      .run = take};
+}
+
+Command list_command() {
+  return {
+      .name = "list",
+      .summary = "List snapshots, oldest first",
+      .details =
+          R"(A MATCH is tested against the process that fired the trigger or, where none did, against those in
+the snapshot.
+
+Examples:
+  itracectl list nginx --since yesterday
+  itracectl list 'unit=shop@*' --since "2h ago")",
+      .options = {{"--since", "TIME", R"(Such as "2026-01-31 14:25", today or "2h ago")"},
+                  match_option("Only those of these processes")},
+      .run = list};
+}
+
+Command get_command() {
+  return {
+      .name = "get",
+      .summary = "Fetch a snapshot as one .itrace file, which can be read on any machine",
+      .details =
+          R"(The file is checked against the daemon's SHA-256. An interrupted download leaves FILE.part, and
+the same command continues it. A snapshot holds other processes' stack memory: mind who gets it.)",
+      .options = {id_option(),
+                  {.names = "-o,--output",
+                   .value_name = "FILE",
+                   .help = "The file to write, a folder for ID.itrace, or - for stdout",
+                   .required = true}},
+      .run = get};
+}
+
+Command delete_command() {
+  return {.name = "delete",
+          .summary = "Delete a snapshot",
+          .details = "Needs root. Downloads in progress still finish.",
+          .options = {id_option()},
+          .run = delete_snapshot};
+}
+
+Command pin_command() {
+  return {.name = "pin",
+          .summary = "Protect a snapshot from the store's limits on size and age",
+          .details = "Needs root.",
+          .options = {id_option()},
+          .run = std::bind_front(pin, true)};
+}
+
+Command unpin_command() {
+  return {.name = "unpin",
+          .summary = "Let the store evict a pinned snapshot again",
+          .details = "Needs root.",
+          .options = {id_option()},
+          .run = std::bind_front(pin, false)};
+}
+
+}  // namespace itrace::ctl

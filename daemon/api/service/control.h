@@ -1,0 +1,63 @@
+// What the API may ask of the recorder. Loop thread only, callbacks included; no call blocks.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "daemon/config/config.h"
+#include "itrace/v1/recorder.pb.h"
+#include "lib/base/error.h"
+
+namespace itrace {
+
+// Something that lasts until its token is destroyed, which must happen on the loop thread.
+using Token = std::shared_ptr<void>;
+
+struct Requester {
+  std::string name;
+  bool is_root = false;
+  bool may_read = false;
+};
+
+// A request for a snapshot that the API has found to be well formed.
+struct SnapshotRequest {
+  std::string reason;
+  std::string correlation_id;
+  Matcher match;
+  std::set<std::uint32_t> cpus;
+  Duration last{};
+  Duration after{};
+};
+
+class RecorderControl {
+ public:
+  virtual ~RecorderControl() = default;
+
+  virtual v1::Status status() = 0;
+
+  // Calls `done` once, when the snapshot is durable or has failed: EINVAL for a CPU that is not
+  // there, ESRCH if nothing matches and `who` may know that, EAGAIN if too many wait, ENOSPC if the
+  // store has no room.
+  virtual void take(const SnapshotRequest& request, const Requester& who,
+                    std::function<void(Result<v1::Snapshot>)> done) = 0;
+
+  // Without a length, until resume().
+  virtual void pause(std::optional<Duration> length) = 0;
+  virtual void resume() = 0;
+  // PT is free on return, and stays so while any token lives.
+  virtual Token lend(v1::LendResponse& response) = 0;
+
+  // EEXIST if the name is taken.
+  virtual void add_trigger(TriggerConfig config,
+                           std::function<void(Result<v1::TriggerStatus>)> done) = 0;
+  virtual v1::ListTriggersResponse list_triggers() = 0;
+  virtual Result<> remove_trigger(const std::string& name) = 0;
+
+  virtual Token watch(std::function<void(const v1::Event&)> listener) = 0;
+
+  // From logind's PrepareForSleep. With true, the rings are ready for sleep on return.
+  virtual void prepare_for_sleep(bool sleeping) = 0;
+};
+
+}  // namespace itrace

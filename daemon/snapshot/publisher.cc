@@ -1,0 +1,100 @@
+#include "daemon/snapshot/publisher.h"
+
+#include <algorithm>
+#include "daemon/snapshot/writer.h"
+#include "lib/base/text.h"
+
+namespace itrace {
+namespace {
+
+// Code that has not been saved by then is listed as missing.
+constexpr std::chrono::seconds kCodeDeadline{20};
+
+void add_command_line(const Process* process, v1::Trigger& trigger) {
+  if (process == nullptr || !process->command_line) return;
+  for (std::string_view rest = *process->command_line; !rest.empty();) {
+    const std::string_view word = rest.substr(0, rest.find('\0'));
+    trigger.add_command_line(valid_utf8(word));
+    rest.remove_prefix(std::min(rest.size(), word.size() + 1));
+  }
+}
+
+}  // namespace
+
+Publisher::Publisher(Loop& loop, Jobs& jobs, Means means)
+    : loop_(loop), jobs_(jobs), means_(std::move(means)) {
+  jobs.copied.listen([this](const JobPtr& job) { gather(job); });
+  means_.fetcher.progressed().listen([this] { advance(); });
+  means_.tracker.forgetting.listen([this](Mentions& needed) { jobs_.add_mentions(needed); });
+}
+
+void Publisher::gather(const JobPtr& job) {
+  means_.tracker.drain();
+  const auto mentions = std::make_shared<Mentions>();
+  job->rest->add_mentions(*mentions);
+  if (job->trace && job->trace != job->rest) job->trace->add_mentions(*mentions);
+  const v1::Trigger& trigger = job->header().trigger();
+  note_mention(*mentions, trigger.pid(), trigger.tid(), trigger.time_ns());
+  std::set<std::int32_t> pids;
+  for (const auto& [tid, mention] : *mentions) pids.insert(mention.pid);
+  means_.inspector.refresh({pids.begin(), pids.end()}, [this, weak = std::weak_ptr{job}, mentions] {
+    gather_code(weak.lock(), *mentions);
+  });
+}
+
+void Publisher::gather_code(const JobPtr& job, const Mentions& mentions) {
+  const auto input = std::make_shared<SnapshotInput>();
+  input->job = job->order.data;
+  input->choice = job->order.choice;
+  input->processes = means_.tracker.table().extract(mentions);
+  input->privacy = means_.privacy;
+  const auto errand = std::make_shared<CodeErrand>(loop_, means_.clock, means_.fetcher, *input,
+                                                   [this] { advance(); });
+  gathering_.push_back({job, input, errand});
+  errand->start(mentions);
+  job->timer.start(kCodeDeadline, [this, &late = *job] { write(late); });
+  advance();
+}
+
+void Publisher::advance() {
+  for (auto next = gathering_.begin(); next != gathering_.end();) {
+    const Gathering& each = *next++;
+    if (each.errand->advance()) write(*each.job);
+  }
+}
+
+void Publisher::hurry() {
+  while (!gathering_.empty()) write(*gathering_.front().job);
+}
+
+void Publisher::write(const Job& job) {
+  const auto place = std::find_if(gathering_.begin(), gathering_.end(),
+                                  [&](const Gathering& each) { return each.job.get() == &job; });
+  Gathering gathered = std::move(*place);
+  gathering_.erase(place);
+  gathered.job->timer.cancel();
+  gathered.errand->conclude();
+  SnapshotInput& input = *gathered.input;
+  input.job = job.order.data;  // Its signal may have been amended.
+  input.trace = job.trace;
+  input.rest = job.rest;
+  input.losses = means_.losses.all();
+  // The command line is read in the background, and may have come in only now.
+  v1::Trigger& trigger = *input.job.mutable_header()->mutable_trigger();
+  add_command_line(means_.tracker.table().processes().at(trigger.pid(), trigger.time_ns()),
+                   trigger);
+  const bool posted = writer_.try_post(
+      [this, weak = std::weak_ptr{gathered.job}, input = std::move(gathered.input)]() mutable {
+        Result<v1::Snapshot> outcome =
+            write_snapshot(*input, means_.sources, means_.store, means_.fetcher.cache());
+        // The input shares regions and files with the table, so it is destroyed on the loop.
+        loop_.post([this, weak, input = std::move(input), outcome = std::move(outcome)]() mutable {
+          jobs_.finish(weak.lock(), std::move(outcome));
+        });
+      });
+  if (!posted)
+    jobs_.finish(gathered.job,
+                 fail(EAGAIN, "too many snapshots are waiting to be written", "try again later"));
+}
+
+}  // namespace itrace

@@ -1,0 +1,49 @@
+#include "daemon/tables/tables.h"
+
+#include "daemon/process/ring_kinds.h"
+#include "daemon/sources/pt/pt.h"
+#include "daemon/sources/sampling/sampling.h"
+#include "daemon/sources/scheduler/scheduler.h"
+#include "daemon/triggers/crash/detector.h"
+#include "daemon/triggers/function/detector.h"
+#include "daemon/triggers/oom/detector.h"
+#include "daemon/triggers/request/detector.h"
+
+namespace itrace {
+
+std::span<const Source* const> sources() {
+  static const std::array table{&scheduler_source(), &sampling_source(), &pt_source()};
+  return table;
+}
+
+std::unique_ptr<Detector> make_detector(TriggerKind kind, const Surroundings& around) {
+  switch (kind) {
+    case TriggerKind::kCrash:
+      return make_crash_detector(around);
+    case TriggerKind::kOom:
+      return make_oom_detector(around);
+    case TriggerKind::kFunction:
+      return make_function_detector(around);
+    case TriggerKind::kRequest:
+      return make_request_detector(around);
+    case TriggerKind::kManual:
+    case TriggerKind::kReconfigure:
+      break;
+  }
+  return nullptr;
+}
+
+SourceConfigs default_source_configs() {
+  SourceConfigs configs;
+  for (const Source* source : sources()) configs.insert(configs.begin(), source->default_config());
+  return configs;
+}
+
+std::vector<const RingKind*> ring_kinds() {
+  std::vector<const RingKind*> kinds{&sideband_rings(), &notice_rings(), &handled_signal_rings()};
+  kinds.insert(kinds.end(), sources().begin(), sources().end());
+  kinds.push_back(&dump_rings());
+  return kinds;
+}
+
+}  // namespace itrace

@@ -1,0 +1,180 @@
+#include "daemon/triggers/dispatcher.h"
+
+#include <fmt/core.h>
+#include "daemon/snapshot/subject_fields.h"
+#include "lib/base/service.h"
+
+namespace itrace {
+namespace {
+
+using Danger = Incident::Danger;
+
+constexpr std::uint64_t kSecond = 1'000'000'000;
+// Users can make cgroups and programs at will, so each but root has a limit across services too.
+constexpr std::uint32_t kServicesPerUser = 10;
+
+std::int32_t owner_of(std::int32_t tid, std::uint64_t time_ns, const ProcessSet& processes) {
+  std::int32_t owner = tid;
+  for (const auto& [pid, programs] : processes.by_pid) {
+    const auto thread = programs.back().threads.find(tid);
+    if (thread == programs.back().threads.end()) continue;
+    const std::uint64_t end = thread->second.end_ns;
+    if (end == 0 || end + kSecond > time_ns) owner = pid;
+  }
+  return owner;
+}
+
+}  // namespace
+
+// Finds the process, and notes what the incident and a last look at /proc say about it.
+Dispatcher::Culprit Dispatcher::identify(const Incident& incident) {
+  ProcessSet& processes = tracker_.table().processes();
+  Subject named;
+  std::uint64_t cgroup_id = 0;
+  if (const auto* caught = std::get_if<CaughtThread>(&incident.subject)) {
+    std::tie(named.pid, named.tid, cgroup_id) =
+        std::tie(caught->pid, caught->tid, caught->cgroup_id);
+  } else if (const auto* claimed = std::get_if<ClaimedThread>(&incident.subject)) {
+    std::tie(named.pid, named.tid, named.uid) =
+        std::tie(claimed->pid, claimed->namespace_tid, claimed->uid);
+  } else {
+    named.tid = std::get<NamedThread>(incident.subject).tid;
+    named.pid = owner_of(named.tid, incident.time_ns, processes);
+  }
+  const Process* process = processes.at(named.pid, incident.time_ns);
+  if (process == nullptr) return {named};
+
+  state::Identity identity;
+  identity.set_pid(named.pid);
+  identity.set_time_ns(incident.time_ns);
+  // An old incident's pid may be somebody else's by now.
+  const bool is_latest = process == processes.at(named.pid, UINT64_MAX);
+  if (named.uid) {
+    identity.set_uid(*named.uid);
+  } else if (is_latest) {
+    proc_.read_status(process->living_tid(), identity);
+  }
+  const SharedText cgroup = tracker_.table().cgroup_path(cgroup_id);
+  if (cgroup && (*cgroup != "/" || !process->cgroup)) {
+    identity.set_cgroup(*cgroup);
+  } else if (is_latest && process->end_ns == 0) {
+    proc_.read_cgroup(process->living_tid(), identity);
+  }
+  tracker_.journal().identify(std::move(identity));
+  return {process->subject(named.tid), process};
+}
+
+bool Dispatcher::admit(Rule& rule, const Incident& incident, const Culprit& culprit) {
+  const Subject& subject = culprit.subject;
+  const Rate& rate = rule.config.rate;
+  const std::string service = service_of(subject).name;
+  // Faults that a program survives must not use up the rate of the one that kills it.
+  const std::string suffix = incident.danger == Danger::kSurvivable ? "\nsurvivable" : "";
+  const std::string key = service + suffix;
+  const std::string user =
+      subject.uid.value_or(0) != 0 ? fmt::format("\nuser {}{}", *subject.uid, suffix) : "";
+  const Rate user_rate{rate.count * kServicesPerUser, rate.period};
+  std::string why;
+  if (privacy_.excludes(culprit.process, subject.tid)) {
+    why = "[privacy] excludes the process";
+  } else if (!rule.limiter.has_room(key, rate, incident.time_ns) ||
+             (!user.empty() && !rule.limiter.has_room(user, user_rate, incident.time_ns))) {
+    why = fmt::format("{} is over the rate of {}", service, rate.text());
+  } else if (!jobs_.has_room_for_trigger(service)) {
+    why = "too many snapshots are waiting to be written";
+  } else {
+    rule.limiter.use(key, rate, incident.time_ns);
+    if (!user.empty()) rule.limiter.use(user, user_rate, incident.time_ns);
+    ++rule.fired;
+    return true;
+  }
+  ++rule.suppressed;
+  if (incident.time_ns >= rule.announced_ns + kSecond) {
+    rule.announced_ns = incident.time_ns;
+    suppressed(fmt::format("trigger {} is suppressed, {} times so far: {}", rule.config.name,
+                           rule.suppressed, why));
+  }
+  return false;
+}
+
+// However many triggers fire, there is one snapshot, with the widest of their scopes.
+const TriggerConfig* Dispatcher::choose(const Incident& incident, const Culprit& culprit) {
+  const auto rank = [](const TriggerConfig& trigger) {
+    return std::pair{trigger.scope, !trigger.match.empty()};
+  };
+  const TriggerConfig* chosen = nullptr;
+  for (const auto& [name, rule] : rules_.all()) {
+    const TriggerConfig& config = rule->config;
+    if (!config.enabled || config.on != incident.kind || (incident.handled && !config.handled) ||
+        (!incident.trigger.empty() && incident.trigger != name))
+      continue;
+    const auto matches = [&](const Subject& candidate) { return config.match.matches(candidate); };
+    const bool meant = culprit.process != nullptr
+                           ? culprit.process->ever(culprit.subject.tid, matches)
+                           : matches(culprit.subject);
+    if (!meant || !admit(*rule, incident, culprit)) continue;
+    if (chosen == nullptr || rank(config) > rank(*chosen)) chosen = &config;
+  }
+  return chosen;
+}
+
+bool Dispatcher::dispatch(Incident incident) {
+  if (!rules_.watches(incident.kind)) return false;
+  tracker_.drain();
+  const Culprit culprit = identify(incident);
+  const std::int32_t pid = culprit.subject.pid;
+  if (incident.danger != Danger::kNone && seen_.is_repeat(incident, pid, culprit.process))
+    return false;
+  const TriggerConfig* chosen = choose(incident, culprit);
+  if (incident.danger == Danger::kFatal ||
+      (incident.danger == Danger::kSurvivable && chosen != nullptr))
+    seen_.note(incident, pid, culprit.process);
+  if (chosen == nullptr) return false;
+  Order order = make_order(incident, culprit, *chosen);
+  inspector_.inspect({pid});
+  jobs_.trigger(std::move(order), std::move(incident.reporter));
+  return true;
+}
+
+// The sender may have named any number. One that is no thread of its own stands for the process.
+std::int32_t Dispatcher::find_claimed_thread(const Culprit& culprit) const {
+  const auto& [subject, process] = culprit;
+  std::int32_t tid = subject.tid;
+  if (process == nullptr || process->namespace_pid != process->pid) {
+    const std::int32_t found = proc_.find_thread(subject.pid, tid);
+    if (process == nullptr) return found != 0 ? found : subject.pid;
+    if (found != 0) tid = found;
+  }
+  return process->threads.contains(tid) ? tid : subject.pid;
+}
+
+Order Dispatcher::make_order(Incident& incident, const Culprit& culprit,
+                             const TriggerConfig& config) {
+  Order order = jobs_.new_order(incident.kind, incident.time_ns);
+  order.set_scope(config.scope);
+  order.header().set_service(service_of(culprit.subject).name);
+
+  v1::Trigger& trigger = *order.header().mutable_trigger();
+  set_subject(culprit.subject, trigger);
+  trigger.set_name(config.name);
+  trigger.set_reason(valid_utf8(incident.reason));
+  trigger.set_pid(culprit.subject.pid);
+  trigger.set_tid(std::holds_alternative<ClaimedThread>(incident.subject)
+                      ? find_claimed_thread(culprit)
+                      : culprit.subject.tid);
+  trigger.set_namespace_pid(culprit.process != nullptr ? culprit.process->namespace_pid : 0);
+  trigger.set_signal(incident.signal);
+  if (incident.signal != 0) trigger.set_signal_name(signal_name(incident.signal));
+  trigger.set_signal_code(incident.signal_code);
+  trigger.set_handled(incident.handled);
+  if (incident.cpu) trigger.set_cpu(*incident.cpu);
+  trigger.set_start_ns(incident.start_ns);
+  trigger.set_frozen(incident.frozen);
+
+  order.data.set_registers_abi(incident.registers_abi);
+  order.data.set_registers(std::move(incident.registers));
+  order.data.set_stack(std::move(incident.stack));
+  return order;
+}
+
+}  // namespace itrace

@@ -1,0 +1,54 @@
+// Something that happened, and that a trigger may want a snapshot of.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include "lib/snapshot/kinds.h"
+
+namespace itrace {
+
+// A thread that the kernel caught in the act.
+struct CaughtThread {
+  std::int32_t pid = 0;
+  std::int32_t tid = 0;
+  std::uint64_t cgroup_id = 0;  // Zero if unknown.
+};
+
+// One that the kernel has named without its process.
+struct NamedThread {
+  std::int32_t tid = 0;
+};
+
+// The kernel vouches for the process. The thread is whichever its own pid namespace calls so, if
+// any.
+struct ClaimedThread {
+  std::int32_t pid = 0;
+  std::int32_t namespace_tid = 0;
+  std::optional<std::uint32_t> uid;  // Where the kernel has vouched for that too.
+};
+
+struct Incident {
+  enum class Danger { kNone, kSurvivable, kFatal };
+
+  TriggerKind kind = TriggerKind::kCrash;
+  std::variant<CaughtThread, NamedThread, ClaimedThread> subject;
+  std::string trigger;  // Set if only that trigger is meant.
+  std::uint64_t time_ns = 0;
+  std::optional<int> cpu;
+  // A process may survive a crash that it has reported itself, or has a handler for.
+  Danger danger = Danger::kNone;
+  int signal = 0;
+  int signal_code = 0;
+  bool handled = false;
+  bool frozen = false;
+  std::string reason;
+  std::uint64_t start_ns = 0;
+  std::uint64_t registers_abi = 0;
+  std::string registers;
+  std::string stack;
+  std::shared_ptr<void> reporter;  // A connection that is closed once the rings are copied.
+};
+
+}  // namespace itrace

@@ -1,0 +1,102 @@
+#include "lib/analysis/headline.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "lib/analysis/names.h"
+#include "lib/arch/x86/registers.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/snapshot/kinds.h"
+
+namespace itrace::analysis {
+namespace {
+
+using Report = v1::Report;
+
+constexpr std::size_t kNameWidth = 60;
+
+std::string who(const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
+  const std::string& name =
+      report.thread().process_name().empty() ? trigger.comm() : report.thread().process_name();
+  return fmt::format("{} (pid {})", name.empty() ? "A process" : name, trigger.pid());
+}
+
+std::string why(const v1::Trigger& trigger) {
+  return trigger.reason().empty() ? "" : ": " + trigger.reason();
+}
+
+std::string crashed(const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
+  std::string text = fmt::format(
+      "{} {} {}", who(report), trigger.handled() ? "got" : "died of",
+      trigger.signal_name().empty() ? signal_name(trigger.signal()) : trigger.signal_name());
+  const auto& frames = report.stack().frames();
+  const auto own = std::find_if(frames.begin(), frames.end(), [](const Report::Frame& frame) {
+    return !frame.runtime() && frame.function() != "[unknown]";
+  });
+  if (report.stack().origin() != "sample" && own != frames.end()) {
+    text += " in " + short_name(own->function(), kNameWidth);
+    if (own->line() != 0) text += " at " + source_line(*own);
+    if (own->line() == 0 && is_unnamed(*own)) text += " at " + instruction_place(*own);
+  }
+  return trigger.handled() ? text + ", and has a handler for it" : text;
+}
+
+std::string called(const Report& report) {
+  const auto& frames = report.stack().frames();
+  const auto entered = std::find_if(frames.begin(), frames.end(),
+                                    [](const Report::Frame& frame) { return !frame.inlined(); });
+  const bool known = report.stack().origin() == "trigger" && entered != frames.end();
+  return fmt::format("{} called {} (trigger {})", who(report),
+                     known ? entered->function() : "a watched function", report.trigger().name());
+}
+
+std::string arguments(const v1::Trigger& trigger) {
+  std::vector<std::string> values;
+  for (const char* name : kArgumentRegisters) {
+    const auto value = trigger.registers().find(name);
+    if (value != trigger.registers().end()) values.push_back(fmt::format("{:#x}", value->second));
+  }
+  return values.empty() ? "" : "Its first argument registers: " + join(values, ", ");
+}
+
+std::string asked(const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
+  if (trigger.start_ns() == 0) return who(report) + " asked for a snapshot" + why(trigger);
+  const std::uint64_t took = trigger.time_ns() - std::min(trigger.time_ns(), trigger.start_ns());
+  return fmt::format("{} overran a deadline, taking {}{}", who(report), format_ns(took),
+                     why(trigger));
+}
+
+std::string taken(const Report& report) {
+  if (report.id().empty() && report.end_ns() == 0) return "Recording without times";
+  if (report.id().empty()) return "Recording of " + format_ns(report.end_ns() - report.start_ns());
+  const std::string& caller = report.trigger().requested_by();
+  return "Snapshot" + (caller.empty() ? "" : " taken by " + caller) + why(report.trigger());
+}
+
+}  // namespace
+
+Headline headline_of(const Report& report) {
+  const auto kind = kind_named(report.trigger().kind(), TriggerKind::kReconfigure);
+  switch (kind.value_or(TriggerKind::kManual)) {
+    case TriggerKind::kCrash:
+      return {crashed(report), "the crash", true};
+    case TriggerKind::kOom:
+      return {who(report) + " was killed because memory ran out", "the kill", true};
+    case TriggerKind::kFunction:
+      return {.sentence = called(report), .detail = arguments(report.trigger())};
+    case TriggerKind::kRequest:
+      return {asked(report), "the request"};
+    case TriggerKind::kReconfigure:
+      return {"Snapshot taken before the buffers were replaced"};
+    case TriggerKind::kManual:
+      break;
+  }
+  return {taken(report)};
+}
+
+}  // namespace itrace::analysis

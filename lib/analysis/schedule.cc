@@ -1,0 +1,164 @@
+#include "lib/analysis/schedule.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "itrace/v1/snapshot.pb.h"
+#include "lib/snapshot/kinds.h"
+
+namespace itrace::analysis {
+namespace {
+
+// What a sample stands for if its event does not count time.
+constexpr Time kUsualPeriod = 10'000'000;
+constexpr Time kLongestPeriod = 1'000'000'000;
+
+// The time around a sample in which its thread is taken to have run. Timers are late at times.
+Span reach_of(const Sample& sample) {
+  const bool timed = sample.event->clock && sample.period != 0;
+  const Time period = timed ? std::min(sample.period, kLongestPeriod) : kUsualPeriod;
+  return {sample.time - std::min(sample.time, period), sample.time + period};
+}
+
+// Those of `items` from the first that is not `early`, up to the first that is `late`.
+template <typename T, typename Early, typename Late>
+std::span<const T* const> slice(const std::vector<const T*>& items, Early early, Late late) {
+  const auto first = std::partition_point(items.begin(), items.end(), early);
+  return {first, std::partition_point(first, items.end(), std::not_fn(late))};
+}
+
+std::span<const Run* const> overlapping(const std::vector<const Run*>& runs, Span span) {
+  return slice(
+      runs, [&](const Run* run) { return run->end < span.start; },
+      [&](const Run* run) { return run->start > span.end; });
+}
+
+}  // namespace
+
+Schedule::Schedule(const decode::Recording& recording)
+    : samples_(recording.threads.size()), runs_(recording.threads.size()) {
+  for (const Sample& sample : recording.samples) {
+    if (sample.event->profile) samples_[sample.thread->index].push_back(&sample);
+  }
+  for (const Run& run : recording.runs) {
+    runs_[run.thread->index].push_back(&run);
+    runs_by_cpu_[run.cpu].push_back(&run);
+  }
+  if (!recording.runs.empty()) complete_ = {recording.runs.front().start, recording.end};
+  if (recording.manifest) read_manifest(*recording.manifest);
+  for (const decode::Loss& loss : recording.losses) {
+    if ((loss.source != "scheduler" && loss.source != "all") || loss.start == 0 ||
+        loss.reason == LossReason::kCpuOffline) {
+      continue;
+    }
+    (is_blink(loss.reason) ? blinks_ : outages_)
+        .push_back({loss.start, loss.end != 0 ? loss.end : decode::kForever});
+  }
+  std::sort(outages_.begin(), outages_.end(), [](Span a, Span b) { return a.start < b.start; });
+}
+
+void Schedule::read_manifest(const v1::Snapshot& manifest) {
+  const auto& coverage = manifest.coverage();
+  const bool scheduled = std::any_of(coverage.begin(), coverage.end(),
+                                     [](const auto& ring) { return ring.source() == "scheduler"; });
+  for (const v1::Coverage& ring : coverage) {
+    // Without the scheduler's rings, the only switches are those that explain the trace.
+    if (scheduled ? ring.source() == "scheduler" && ring.wrapped() : ring.source() == "pt") {
+      complete_.start = std::max(complete_.start, ring.start_ns());
+    }
+  }
+  const auto cpus = static_cast<std::uint32_t>(manifest.selection().cpus_size());
+  if (cpus != 0 && cpus < manifest.host().cpu_count()) complete_ = {};
+}
+
+std::optional<Time> Schedule::recorded_since(Time time) const {
+  if (complete_.length() == 0 || time < complete_.start) return std::nullopt;
+  Time since = complete_.start;
+  for (const Span outage : outages_) {
+    if (outage.start >= time) break;
+    since = std::max(since, outage.end);
+  }
+  return since <= time ? std::optional{since} : std::nullopt;
+}
+
+std::span<const Sample* const> Schedule::samples(const Thread& thread, Span span) const {
+  return slice(
+      samples_[thread.index], [&](const Sample* sample) { return sample->time < span.start; },
+      [&](const Sample* sample) { return sample->time > span.end; });
+}
+
+std::span<const Run* const> Schedule::runs(const Thread& thread, Span span) const {
+  return overlapping(runs_[thread.index], span);
+}
+
+std::span<const Run* const> Schedule::runs_on(int cpu, Span span) const {
+  const auto found = runs_by_cpu_.find(cpu);
+  if (found == runs_by_cpu_.end()) return {};
+  return overlapping(found->second, span);
+}
+
+void Schedule::add_recorded_parts(Wait wait, std::vector<Wait>& waits) const {
+  const auto add = [&](const Wait& part, Time outage) {
+    const auto swallows = [&](Span blink) {
+      return blink.within(part.span).length() > part.span.length() / 2;
+    };
+    // A sliver beside a long outage says nothing.
+    if (part.span.length() > outage / 10 &&
+        std::none_of(blinks_.begin(), blinks_.end(), swallows)) {
+      waits.push_back(part);
+    }
+  };
+  Time last_outage = 0;
+  for (const Span outage : outages_) {
+    if (outage.start >= wait.span.end || outage.end <= wait.span.start) continue;
+    last_outage = outage.within(wait.span).length();
+    add({{wait.span.start, outage.start}, wait.after, false, wait.began_earlier}, last_outage);
+    wait.span.start = outage.end;
+    wait.began_earlier = true;
+  }
+  add(wait, last_outage);
+}
+
+std::vector<Wait> Schedule::waits(const Thread& thread, Span span) const {
+  const Time asked_from = span.start;
+  span = span.within(complete_);
+  const std::vector<const Run*>& runs = runs_[thread.index];
+  std::vector<Wait> waits;
+  for (std::size_t index = 0; index < runs.size() && runs[index]->end < span.end; ++index) {
+    const Run* next = index + 1 < runs.size() ? runs[index + 1] : nullptr;
+    const bool ends_properly = next != nullptr ? next->switched_in : thread.end == decode::kForever;
+    if (!runs[index]->switched_out || !ends_properly) continue;
+    const Span whole{runs[index]->end, next != nullptr ? next->start : decode::kForever};
+    const bool cut = complete_.start > std::max(whole.start, asked_from);
+    add_recorded_parts({whole.within(span), runs[index], whole.end > span.end, cut}, waits);
+  }
+  return waits;
+}
+
+std::vector<Span> Schedule::holes(const Thread& thread, Span span) const {
+  std::vector<Span> known;
+  for (const Run* run : runs(thread, span)) known.push_back({run->start, run->end});
+  for (const Wait& wait : waits(thread, span)) known.push_back(wait.span);
+  for (const Sample* sample : samples(thread, span)) known.push_back(reach_of(*sample));
+  std::sort(known.begin(), known.end(), [](Span a, Span b) { return a.start < b.start; });
+  std::vector<Span> holes;
+  for (const Span part : known) {
+    if (part.start > span.start) holes.push_back({span.start, part.start});
+    span.start = std::max(span.start, part.end);
+  }
+  if (span.length() != 0) holes.push_back(span);
+  return holes;
+}
+
+const Sample* Schedule::sample_at(const Thread& thread, Time time) const {
+  const auto earlier = samples(thread, {0, time});
+  return !earlier.empty() && reach_of(*earlier.back()).end >= time ? earlier.back() : nullptr;
+}
+
+Time Schedule::cpu_time(const Thread& thread, Span span) const {
+  Time total = 0;
+  for (const Run* run : runs(thread, span)) total += span.within({run->start, run->end}).length();
+  return total;
+}
+
+}  // namespace itrace::analysis

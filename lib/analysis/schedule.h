@@ -1,0 +1,71 @@
+// A recording's samples and scheduling, thread by thread.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "lib/recording/recording.h"
+
+namespace itrace::analysis {
+
+using decode::Run;
+using decode::Sample;
+using decode::Thread;
+using decode::Time;
+
+struct Span {
+  Time start = 0;
+  Time end = 0;
+
+  Time length() const { return end > start ? end - start : 0; }
+  Span within(Span other) const { return {std::max(start, other.start), std::min(end, other.end)}; }
+};
+
+// Time off CPU. Wakeups are not recorded, so a blocked thread's wait lasts until it runs again.
+struct Wait {
+  Span span;
+  const Run* after = nullptr;  // The run that it follows.
+  bool ongoing = false;        // It had not ended at the end of the span that was asked about.
+  bool began_earlier = false;  // It starts where the records do.
+};
+
+class Schedule {
+ public:
+  // `recording` must outlive the schedule.
+  explicit Schedule(const decode::Recording& recording);
+
+  // The time in which no CPU's switches had been overwritten. Empty without switch records, and if
+  // some CPUs were left out.
+  Span complete() const { return complete_; }
+  // Since when every switch up to `time` is known. Null if they are not known at `time`.
+  std::optional<Time> recorded_since(Time time) const;
+
+  // All by time. The samples are those of profiling events, and both ends of `span` count.
+  std::span<const Sample* const> samples(const Thread& thread, Span span) const;
+  std::span<const Run* const> runs(const Thread& thread, Span span) const;
+  std::span<const Run* const> runs_on(int cpu, Span span) const;
+  // Cut to `span`, and to the time in which the thread cannot have run unrecorded.
+  std::vector<Wait> waits(const Thread& thread, Span span) const;
+  // The parts of `span` that no run, wait or sample accounts for.
+  std::vector<Span> holes(const Thread& thread, Span span) const;
+  // A sample so near to `time` that the thread was running then, or null.
+  const Sample* sample_at(const Thread& thread, Time time) const;
+
+  Time cpu_time(const Thread& thread, Span span) const;
+
+ private:
+  void read_manifest(const v1::Snapshot& manifest);
+  void add_recorded_parts(Wait wait, std::vector<Wait>& waits) const;
+
+  std::vector<std::vector<const Sample*>> samples_;  // By Thread::index.
+  std::vector<std::vector<const Run*>> runs_;        // By Thread::index.
+  std::map<int, std::vector<const Run*>> runs_by_cpu_;
+  std::vector<Span> outages_;  // By start.
+  std::vector<Span> blinks_;   // The stops that a snapshot makes, which are normally very short.
+  Span complete_;
+};
+
+}  // namespace itrace::analysis

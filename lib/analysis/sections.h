@@ -1,0 +1,25 @@
+// The parts of a report. Each adds to `report` what the recording can say, which may be nothing.
+#pragma once
+
+#include "lib/analysis/inquiry.h"
+#include "lib/analysis/report.h"
+
+namespace itrace::analysis {
+
+// What the signal, the registers and the report's stack say about the crash.
+void add_diagnosis(Inquiry& inquiry, Report& report);
+
+// What `thread` did in `span`, as a few stretches of running and waiting.
+void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus, Report& report);
+void add_time_spent(const Inquiry& inquiry, const Thread& thread, Span span, Report& report);
+
+// What everybody but `thread` was doing at `time`.
+void add_other_threads(Inquiry& inquiry, const Thread& thread, Time time, Report& report);
+
+// The busiest processes, the hottest stacks and the longest waits in `span`.
+void add_overview(Inquiry& inquiry, Span span, const ReportOptions& options, Report& report);
+
+// What the recording lacks that bears on the rest of the report.
+void add_missing(const Inquiry& inquiry, Report& report);
+
+}  // namespace itrace::analysis

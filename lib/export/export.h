@@ -1,0 +1,55 @@
+// Writes a recording in other tools' formats. Each streams: its memory does not grow with its
+// output. docs/exports.md describes the formats.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+
+#include "lib/base/error.h"
+#include "lib/base/fd.h"
+#include "lib/export/output.h"
+#include "lib/pt/flow.h"
+#include "lib/recording/filter.h"
+#include "lib/recording/sample_choice.h"
+#include "lib/symbols/symbol_index.h"
+
+namespace itrace::decode {
+
+struct ExportJob {
+  const Recording& recording;
+  const SymbolIndex& symbols;
+  const Filter& filter;
+  FlowOptions options;  // Each format chooses its own detail.
+};
+
+// Opens a file of a bundle for appending, and creates it if need be.
+using OpenBundleFile = std::function<Result<UniqueFd>(const std::string& name)>;
+
+struct Destination {
+  Output& output;  // The export, or a folder's description.
+  // For a folder: its files, and what the description calls it: "" or a path that ends with a
+  // slash.
+  OpenBundleFile open;
+  std::string prefix;
+};
+
+struct Format {
+  enum class Shape : std::uint8_t { kText, kBinary, kFolder };
+
+  std::string_view name;
+  std::string_view summary;
+  Shape shape;
+  // Which samples it has. With none, it needs Intel PT.
+  std::optional<SampleChoice::Use> samples;
+  // Stops early once the output has failed.
+  Result<> (*write)(const ExportJob& job, const Destination& to);
+};
+
+extern const Format kPerfettoFormat, kChromeFormat, kFoldedFormat, kCallsFormat,
+    kInstructionsFormat, kLldbFormat;
+
+inline constexpr std::array kFormats{&kPerfettoFormat, &kChromeFormat,       &kFoldedFormat,
+                                     &kCallsFormat,    &kInstructionsFormat, &kLldbFormat};
+
+}  // namespace itrace::decode

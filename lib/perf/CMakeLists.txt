@@ -1,0 +1,1 @@
+itrace_folder(USES lib/base LINKS PkgConfig::ZSTD)

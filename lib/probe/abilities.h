@@ -1,0 +1,17 @@
+// What the kernel offers. It does not change while the daemon runs, but for a PMU that appears.
+#pragma once
+
+#include "lib/probe/machine.h"
+#include "lib/probe/pt_pmu.h"
+
+namespace itrace {
+
+struct Abilities {
+  Result<PtPmu> pt;
+  Tracepoints tracepoints;
+  bool cgroup_ids = false;  // Samples can name their cgroup.
+
+  static Abilities discover(bool clock_follows_tsc);
+};
+
+}  // namespace itrace

@@ -1,0 +1,1 @@
+itrace_folder(USES lib/base LINKS ${LIBIPT} PkgConfig::LIBDW)

@@ -1,0 +1,34 @@
+// What an ELF file's headers say.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/base/bytes.h"
+
+namespace itrace::decode {
+
+struct ElfLayout {
+  struct Load {
+    std::uint64_t address = 0;
+    std::uint64_t file_offset = 0;
+    std::uint64_t file_size = 0;
+    bool executable = false;
+  };
+
+  // Empty for anything that is not ELF.
+  static ElfLayout of(Bytes file);
+
+  std::vector<Load> loads;         // By address; at most 256.
+  std::string build_id;            // In hex. May be empty.
+  std::uint64_t unwind_index = 0;  // The address of .eh_frame_hdr, or zero.
+  std::uint64_t unwind_table = 0;  // That of .eh_frame, if there is no such index.
+  bool is_64_bit = true;
+};
+
+// Older perf files pad every id to 20 bytes with zeros. An empty id equals none.
+bool same_build_id(std::string_view one, std::string_view other);
+
+}  // namespace itrace::decode

@@ -1,0 +1,181 @@
+#include "lib/recording/readers/snapshot_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "itrace/v1/snapshot.pb.h"
+#include "lib/base/scratch.h"
+#include "lib/recording/readers/perf_reader.h"
+#include "lib/snapshot/kinds.h"
+#include "lib/snapshot/manifest.h"
+
+namespace itrace::decode {
+namespace {
+
+class SavedCodeFinder final : public CodeFinder {
+ public:
+  SavedCodeFinder(const v1::Snapshot& manifest, const std::string& folder) {
+    for (const v1::Code& code : manifest.code()) {
+      const std::string file = folder + "/" + code.file();
+      if (code.kind() == "kallsyms") {
+        kallsyms_ = file;
+      } else if (code.kind() == "jit_map") {
+        jit_maps_[code.pid()] = file;
+      } else {
+        by_build_id_[code.build_id()] = file;
+        if (code.inode() != 0) by_inode_[{code.path(), code.inode()}] = file;
+        if (code.kind() == "vdso") vdso_ = file;
+      }
+    }
+  }
+
+  std::vector<CodeFile::Candidate> candidates(const MappedFile& file,
+                                              Recording& /*recording*/) override {
+    if (const auto found = by_inode_.find({file.path, file.inode}); found != by_inode_.end()) {
+      return {{found->second}};
+    }
+    if (file.build_id.empty()) {
+      if (file.path == "[vdso]") return {{vdso_}};
+    } else if (const auto found = by_build_id_.find(file.build_id); found != by_build_id_.end()) {
+      return {{found->second}};
+    }
+    return {};
+  }
+
+  void find_symbols(const KernelImage& /*kernel*/, Recording& recording) override {
+    recording.kallsyms_path = kallsyms_;
+    recording.jit_maps = jit_maps_;
+  }
+
+ private:
+  std::map<std::string, std::string> by_build_id_;
+  std::map<std::pair<std::string, std::uint64_t>, std::string> by_inode_;
+  std::string vdso_;
+  std::string kallsyms_;
+  std::map<std::int32_t, std::string> jit_maps_;
+};
+
+// Of the entries for its pid, the one whose life overlaps the process's the most.
+const v1::Process* entry_of(const Process& process,
+                            const std::vector<const v1::Process*>& entries) {
+  const v1::Process* best = nullptr;
+  Time longest = 0;
+  for (const v1::Process* entry : entries) {
+    const Time start = std::max<Time>(process.start, entry->start_ns());
+    const Time end = std::min<Time>(process.end, entry->end_ns() != 0 ? entry->end_ns() : kForever);
+    if (end > start && end - start > longest) {
+      best = entry;
+      longest = end - start;
+    }
+  }
+  return best;
+}
+
+void describe_processes(const v1::Snapshot& manifest, Recording& recording) {
+  const v1::Selection& selection = manifest.selection();
+  const bool narrowed =
+      !selection.match().empty() || selection.scope() == "process" || selection.scope() == "cgroup";
+  std::unordered_map<std::int32_t, std::vector<const v1::Process*>> entries;
+  for (const v1::Process& entry : manifest.processes()) entries[entry.pid()].push_back(&entry);
+
+  for (Process& process : recording.processes) {
+    const v1::Process* entry = entry_of(process, entries[process.pid]);
+    if (entry == nullptr) {
+      process.omitted = narrowed && process.spaces.empty();
+      continue;
+    }
+    if (!entry->comm().empty()) process.comm = entry->comm();
+    if (!entry->exe().empty()) process.exe = entry->exe();
+    if (entry->has_uid()) process.uid = entry->uid();
+    process.cgroup = entry->cgroup();
+    process.memory_withheld = entry->memory_withheld();
+    process.parent_pid = entry->parent_pid();
+  }
+}
+
+// A narrowed snapshot's last record can be far older than the snapshot: its threads were waiting.
+void extend_to_snapshot(const v1::Snapshot& manifest, Recording& recording) {
+  Time end = 0;
+  for (const v1::Coverage& coverage : manifest.coverage()) end = std::max(end, coverage.end_ns());
+  end = std::min(end, manifest.trigger().time_ns() + manifest.selection().after_ns());
+  if (end <= recording.end || recording.end == 0) return;
+  for (Run& run : recording.runs) {
+    if (!run.switched_out && run.end == recording.end && !run.thread->process->omitted) {
+      run.end = std::max(run.end, std::min(end, run.thread->end));
+    }
+  }
+  recording.end = end;
+}
+
+// A CPU's last thread is known to have run only for as long as that CPU's switches were recorded.
+void end_last_runs(const v1::Snapshot& manifest, Recording& recording) {
+  std::unordered_map<std::int32_t, Time> ends;
+  for (const v1::Coverage& coverage : manifest.coverage()) {
+    if (coverage.source() == "sampling") continue;
+    Time& end = ends[static_cast<std::int32_t>(coverage.cpu())];
+    end = std::max<Time>(end, coverage.end_ns());
+  }
+  for (Run& run : recording.runs) {
+    if (!run.switched_out && ends[run.cpu] != 0) {
+      run.end = std::max(run.start, std::min(run.end, ends[run.cpu]));
+    }
+  }
+}
+
+// A trace that goes quiet has no packet to say until when it was recorded.
+void extend_traces(const v1::Snapshot& manifest, Recording& recording) {
+  std::unordered_map<std::int32_t, Time> ends;
+  for (const v1::Coverage& coverage : manifest.coverage()) {
+    if (coverage.source() == "pt")
+      ends[static_cast<std::int32_t>(coverage.cpu())] = coverage.end_ns();
+  }
+  for (TraceStream& stream : recording.traces) stream.end = std::max(stream.end, ends[stream.cpu]);
+}
+
+void add_manifest(const v1::Snapshot& manifest, Recording& recording) {
+  describe_processes(manifest, recording);
+  extend_to_snapshot(manifest, recording);
+  end_last_runs(manifest, recording);
+  extend_traces(manifest, recording);
+  for (const v1::Loss& loss : manifest.losses()) {
+    recording.losses.push_back({loss.source(), loss.reason(), loss.detail(),
+                                loss.has_cpu() ? static_cast<std::int32_t>(loss.cpu()) : -1,
+                                loss.start_ns(), loss.end_ns(), loss.count()});
+  }
+  if (manifest.clock().has_wall()) {
+    const auto& wall = manifest.clock().wall();
+    const Time since_1970 =
+        static_cast<Time>(wall.seconds()) * 1'000'000'000 + static_cast<Time>(wall.nanos());
+    recording.wall_offset = static_cast<std::int64_t>(since_1970 - manifest.clock().perf_ns());
+  }
+}
+
+}  // namespace
+
+Result<> read_snapshot(const std::string& folder, Recording& recording) {
+  ITRACE_TRY(dir, open_file(folder, O_RDONLY | O_DIRECTORY));
+  const auto manifest = std::make_shared<v1::Snapshot>();
+  ITRACE_CHECK(read_manifest(dir.get(), *manifest));
+  ITRACE_TRY(mapping, map_regular_file(folder + "/" + kPerfDataName));
+  const Bytes file = mapping.bytes();
+  recording.storage.push_back(std::make_shared<Mapping>(std::move(mapping)));
+
+  SavedCodeFinder finder{*manifest, folder};
+  ITRACE_CHECK(read_perf_data(file, {}, finder, recording));
+  // The manifest has the losses that the file's own records tell of, and more.
+  std::erase_if(recording.losses, [](const Loss& loss) { return loss.source != "file"; });
+  if (file.size() < manifest->perf_data_bytes() && recording.losses.empty()) {
+    recording.losses.push_back(
+        {.source = "file",
+         .reason = std::string{name_of(LossReason::kDamaged)},
+         .detail = fmt::format("The file is cut short: it has {} of {} bytes.", file.size(),
+                               manifest->perf_data_bytes())});
+  }
+  add_manifest(*manifest, recording);
+  recording.manifest = manifest;
+  recording.folder = folder;
+  return {};
+}
+
+}  // namespace itrace::decode

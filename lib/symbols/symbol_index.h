@@ -1,0 +1,45 @@
+// From an address in a recording to the symbols that describe it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "lib/recording/recording.h"
+#include "lib/symbols/symbol_file.h"
+
+namespace itrace::decode {
+
+struct Place {
+  const Segment* segment = nullptr;     // Null where nothing is known to be mapped.
+  const SymbolFile* symbols = nullptr;  // Null where the code is not available.
+  std::uint64_t position = 0;           // What to ask `symbols` about.
+};
+
+// Holds one SymbolFile for each file of code, JIT map and kernel. Safe on any thread.
+class SymbolIndex {
+ public:
+  // `recording` must outlive the index.
+  explicit SymbolIndex(const Recording& recording);
+
+  // A user address of `process`, where `space` is its address space at the time in question.
+  Place user(const Process& process, AddressSpace space, std::uint64_t address) const;
+  Place kernel(std::uint64_t address) const;
+  // Null if the file is not available.
+  const SymbolFile* of(const CodeFile& file) const;
+
+ private:
+  struct Slot {
+    std::once_flag opened;
+    std::unique_ptr<SymbolFile> symbols;
+  };
+
+  const Recording& recording_;
+  mutable std::deque<Slot> files_;  // By CodeFile::index().
+  std::map<const Process*, std::unique_ptr<SymbolFile>> jit_maps_;
+  std::unique_ptr<SymbolFile> kernel_;
+};
+
+}  // namespace itrace::decode

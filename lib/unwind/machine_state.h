@@ -1,0 +1,46 @@
+// A thread's registers and copied stack, and one step from a function to its caller.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "lib/recording/recording.h"
+#include "lib/symbols/frame_rule.h"
+
+namespace itrace::decode {
+
+// One of a sample's user registers, by its PERF_REG_X86_* number.
+std::optional<std::uint64_t> user_register(const Sample& sample, unsigned number);
+
+class MachineState {
+ public:
+  // Null unless the sample has the instruction and stack pointers.
+  static std::optional<MachineState> of(const Sample& sample);
+
+  std::uint64_t ip() const { return ip_; }
+
+  // Each moves to the caller, or returns false if that needs something that was not recorded.
+  bool step(const FrameRule& rule);
+  bool step_by_frame_pointer();
+  // For a function that has not yet touched the stack.
+  bool step_from_entry();
+
+ private:
+  using Value = std::optional<std::uint64_t>;
+
+  Value get(std::uint64_t number) const;
+  Value read(std::uint64_t address) const;
+  Value evaluate(const std::vector<DwarfOp>& expression, Value base) const;
+  Value recover(const FrameRule::Saved& saved, std::uint64_t base) const;
+
+  std::array<Value, kDwarfRegisters> registers_;
+  std::uint64_t ip_ = 0;
+  Bytes stack_;
+  std::uint64_t stack_start_ = 0;
+  unsigned word_ = 8;
+  unsigned sp_ = 7;
+  unsigned bp_ = 6;
+};
+
+}  // namespace itrace::decode

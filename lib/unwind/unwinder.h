@@ -1,0 +1,80 @@
+// From a sample to its call stack.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "lib/recording/recording.h"
+#include "lib/symbols/symbol_index.h"
+
+namespace itrace::decode {
+
+struct StackFrame {
+  // Inside the instruction that was running. In a caller, that is the return address less one.
+  std::uint64_t address = 0;
+  Place place;
+  const Function* function = nullptr;  // Null if unknown.
+  bool kernel = false;
+  bool signal_frame = false;  // A handler returns through it to the code that it interrupted.
+
+  // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.
+  std::string name() const;
+  // Equal for frames that have the same name for the same reason.
+  const void* identity() const;
+};
+
+struct Stack {
+  enum class End : std::uint8_t {
+    kComplete,     // Or as complete as the kernel's own call chain was.
+    kNotCopied,    // The callers lie beyond the recorded part of the stack.
+    kNoUnwindInfo  // The outermost frame's code is missing, or says nothing about its caller.
+  };
+
+  std::vector<StackFrame> frames;  // Innermost first, and so the kernel's before the user's.
+  End end = End::kComplete;
+};
+
+// Unwinds a copied stack by the code's call frame information, and by frame pointers where there
+// is none. A sample without a copy gives the chain that the kernel recorded. For one thread at a
+// time; several may share the index.
+class Unwinder {
+ public:
+  static constexpr std::size_t kMaxFrames = 4096;
+
+  // `symbols` must outlive the unwinder and its stacks.
+  explicit Unwinder(const SymbolIndex& symbols) : symbols_(symbols) {}
+
+  // Valid until the next call. The user's part is left out unless the sample has one.
+  const Stack& unwind(const Sample& sample);
+  // The same without the kernel's part, whose symbols are then never loaded.
+  const Stack& unwind_user(const Sample& sample);
+
+ private:
+  struct Key {
+    const Process* process;
+    const void* space;
+    std::uint64_t address;
+    bool operator==(const Key&) const = default;
+  };
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const;
+  };
+  struct Known {
+    StackFrame frame;
+    const FrameRule* rule = nullptr;
+    bool has_rule = false;  // It has been looked up.
+  };
+
+  // A null process means the kernel. Valid until the next call.
+  Known& look_up(const Process* process, AddressSpace space, std::uint64_t address);
+  void add_chain(const Sample& sample, bool kernel);
+  void add_user(const Sample& sample);
+
+  const SymbolIndex& symbols_;
+  std::unordered_map<Key, Known, KeyHash> known_;
+  Stack stack_;
+};
+
+}  // namespace itrace::decode
