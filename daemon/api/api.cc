@@ -41,6 +41,8 @@ class ApiImpl final : public Api {
       bus_.reset();
     } else if (!bus_) {
       bus_ = api::BusEndpoint::start(loop_, service_, recorder_, store_, group_);
+    } else {
+      bus_->set_group(group_);
     }
     return {};
   }

@@ -59,7 +59,7 @@ void Jobs::restore(State::Inherited& left,
       continue;
     }
     log::info("finishing snapshot {}, which the last daemon left half done", id);
-    const JobPtr job = add({data, stored_choice(data.header().selection())}, nullptr);
+    const JobPtr job = add({data, stored_choice(data.header().selection()), {}, {}}, nullptr);
     job->order.data.set_adoptions(data.adoptions() + 1);
     job->trace = job->rest = copies[id];
     if (job->rest) mark_copied(job);
@@ -85,6 +85,7 @@ void Jobs::mark_copied(const JobPtr& job) {
 
 void Jobs::finish(const JobPtr& job, Result<v1::Snapshot> outcome) {
   jobs_.remove(job);
+  job->order.holds.clear();
   finished(job->header(), outcome, job->age() - Duration{job->header().selection().after_ns()});
   if (job->triggered()) {
     state_.persist();
@@ -172,12 +173,6 @@ bool Jobs::awaits_copy(int cpu) const {
   return std::any_of(jobs_.begin(), jobs_.end(), [&](const JobPtr& job) {
     const v1::Trigger& trigger = job->header().trigger();
     return job->stage == Stage::kQueued && trigger.has_cpu() && trigger.cpu() == cpu;
-  });
-}
-
-bool Jobs::trigger_waits() const {
-  return std::any_of(jobs_.begin(), jobs_.end(), [](const JobPtr& job) {
-    return job->triggered() && job->stage == Stage::kQueued;
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <list>
-#include "daemon/capture/capture.h"
+#include "daemon/capture/ring_copy.h"
 #include "daemon/rings/clock.h"
 #include "daemon/state/state.h"
 #include "lib/base/match.h"
@@ -22,6 +22,9 @@ struct Order {
 
   state::Job data;
   Choice choice;
+  // These two last until the rings are copied. Without the second, every ring is.
+  Holds holds;
+  FindSubjects find_subjects;
 };
 
 struct Job {
@@ -40,6 +43,8 @@ struct Job {
   std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
   Timer timer;
   std::shared_ptr<void> until_copied;
+  // The memory that its copy will take, once an attempt has found too little.
+  std::optional<std::uint64_t> needs;
   // The same copy, unless the other sources ran on after the trace was copied.
   std::shared_ptr<const Capture> trace;
   std::shared_ptr<const Capture> rest;
@@ -49,7 +54,7 @@ using JobPtr = std::shared_ptr<Job>;
 class Jobs {
  public:
   static constexpr std::size_t kMaxRequested = 256;  // Jobs that a client waits for.
-  static constexpr std::size_t kMaxTriggered = 64;
+  static constexpr std::size_t kMaxTriggered = 128;
   // So that a crash loop which outruns the disk leaves room and memory for everybody else.
   static constexpr std::ptrdiff_t kMaxTriggeredPerService = 6;
 
@@ -75,8 +80,7 @@ class Jobs {
   std::vector<JobPtr> in_stage(std::initializer_list<Job::Stage> stages) const;
   // Whether a frozen history on this CPU has yet to be copied.
   bool awaits_copy(int cpu) const;
-  // Whether a trigger waits for memory to copy the rings into.
-  bool trigger_waits() const;
+
   // The threads that the jobs will need from the process table.
   void add_mentions(Mentions& mentions) const;
   std::uint64_t copy_bytes() const;

@@ -2,20 +2,15 @@
 
 #include <sys/mman.h>
 #include <algorithm>
-#include "lib/perf/ring.h"
 
 namespace itrace {
 namespace {
 
-// One call costs far less than a fault for each page.
-void populate(MutableBytes bytes) {
-  const std::size_t skew = reinterpret_cast<std::uintptr_t>(bytes.data()) % kPageSize;
-  ::madvise(bytes.data() - skew, bytes.size() + skew, MADV_POPULATE_WRITE);
-}
-
+// It is sparse: each ring has its own place, and most of a large machine's are never touched.
 Result<Mapping> map_buffer(const UniqueFd& fd, std::size_t size) {
-  ITRACE_TRY(buffer, Mapping::create(fd.get(), size, PROT_READ | PROT_WRITE,
-                                     fd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS));
+  ITRACE_TRY(buffer,
+             Mapping::create(fd.get(), size, PROT_READ | PROT_WRITE,
+                             MAP_NORESERVE | (fd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS)));
   // To find a huge page the kernel may stop to compact memory, and move other programs' pages.
   ::madvise(buffer.bytes().data(), size, MADV_NOHUGEPAGE);
   ::madvise(buffer.bytes().data(), size, MADV_DONTDUMP);  // Other people's memory.
@@ -23,87 +18,86 @@ Result<Mapping> map_buffer(const UniqueFd& fd, std::size_t size) {
   return std::move(buffer);
 }
 
-// What was populated between the two ends counts against no limit, so it must not stay.
-void give_back(MutableBytes bytes, bool in_file) {
-  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
-  bytes = bytes.subspan(std::min<std::size_t>(round_up(start, kPageSize) - start, bytes.size()));
-  ::madvise(bytes.data(), bytes.size() / kPageSize * kPageSize,
-            in_file ? MADV_REMOVE : MADV_DONTNEED);
-}
-
-void describe(const Group& group, state::Capture::Ring& ring) {
-  ring.set_kind(static_cast<std::uint32_t>(group.kind()));
-  ring.set_cpu(static_cast<std::uint32_t>(group.cpu()));
-  ring.set_event_id(group.main().id());
-  ring.set_attr(std::string{text_of(attr_bytes(group.main().spec().attr))});
-  ring.set_opened_ns(group.opened_ns());
-  ring.set_end_ns(group.frozen_at_ns);
-}
-
 }  // namespace
 
-Result<RingCopy::Made> RingCopy::make(const Means& means, const std::vector<Group*>& groups,
-                                      const std::vector<std::string>& job_ids) {
-  std::size_t room = kPageSize;
-  for (const Group* group : groups) room += group->copy_bytes();
-  UniqueFd fd{job_ids.empty() ? -1 : ::memfd_create("itraced-capture", MFD_CLOEXEC)};
-  if (fd && ::ftruncate(fd.get(), static_cast<off_t>(room)) != 0) fd.reset();
-  ITRACE_TRY(buffer, map_buffer(fd, room));
-
-  RingCopy copy{means, buffer.bytes()};
-  state::Capture& index = copy.index_;
+RingCopy::RingCopy(const Means& means, Wish wish) : wish_(std::move(wish)) {
+  means.clock.anchor(*index_.mutable_clock());
+  for (const std::string& id : wish_.job_ids) index_.add_job_ids(id);
+  std::map<int, std::size_t> urgency;  // By CPU. Less is more.
+  for (const int cpu : wish_.certain_cpus) urgency.emplace(cpu, 0);
+  std::map<const Gate*, Holds> holds;
+  for (Hold& hold : std::exchange(wish_.holds, {})) {
+    urgency.emplace(hold->cpu(), urgency.size());
+    holds[hold.get()].push_back(std::move(hold));
+  }
+  const auto rank = [&](const Step& step) {
+    const auto found = urgency.find(step.part->group.cpu());
+    return found != urgency.end() ? found->second : SIZE_MAX;
+  };
   for (const RingCopier* copier : means.copiers) {
-    copy.parts_.clear();
-    for (Group* group : groups) {
+    const auto first = static_cast<std::ptrdiff_t>(steps_.size());
+    for (const Group* group : wish_.groups) {
       if (!copier->takes(*group, means.abilities)) continue;
-      describe(*group, *copy.parts_.emplace_back(Part{group, index.add_rings()}).ring);
+      if (std::ssize(steps_) == first) copier->describe(*group, means.abilities, index_);
+      auto part = std::make_unique<RingPart>(*group, *index_.add_rings(), index_.clock().perf_ns());
+      part->holds = std::move(holds[group->gate().get()]);
+      steps_.push_back({copier, std::move(part), {}});
     }
-    if (!copy.parts_.empty()) copier->copy(copy);
+    std::stable_sort(steps_.begin() + first, steps_.end(),
+                     [&](const Step& a, const Step& b) { return rank(a) < rank(b); });
   }
-  means.clock.anchor(*index.mutable_clock());
-  for (state::Capture::Ring& ring : *index.mutable_rings()) {
-    if (ring.end_ns() == 0) ring.set_end_ns(index.clock().perf_ns());
+}
+
+void RingCopy::survey(Step& step) const {
+  if (step.needed) return;
+  RingPart& part = *step.part;
+  step.needed = !subjects_ || wish_.certain_cpus.contains(part.group.cpu()) ||
+                step.copier->may_concern(part, *subjects_);
+  if (!*step.needed) part.holds.clear();
+}
+
+Result<RingCopy::Outcome> RingCopy::run(Crew& crew) {
+  if (PidSet pids; wish_.find_subjects && wish_.find_subjects(pids)) subjects_ = std::move(pids);
+  // Traces that were stopped for nothing run again before anything is copied.
+  const bool is_short = wish_.room != UINT64_MAX;
+  std::vector<Step*> first;
+  for (Step& step : steps_) {
+    if (is_short || !step.part->holds.empty()) first.push_back(&step);
   }
-  give_back(copy.unused_, static_cast<bool>(fd));
-  for (const std::string& id : job_ids) index.add_job_ids(id);
-  if (fd && !Capture::seal(index, fd.get(), buffer.size())) fd.reset();
-  return Made{std::make_shared<Capture>(std::move(index), std::move(buffer), std::move(fd)),
-              copy.stop_};
+  crew.share(first.size(), [&](std::size_t index) { survey(*first[index]); });
+
+  Outcome postponed;
+  for (const Step* step : first) {
+    if (step->needed == true) postponed.needs += step->part->group.copy_bytes();
+  }
+  Result<Outcome> outcome = postponed.needs <= wish_.room ? copy(crew) : postponed;
+  for (const Step& step : std::exchange(steps_, {})) {
+    if (outcome)
+      outcome->holds.insert(outcome->holds.end(), step.part->holds.begin(), step.part->holds.end());
+  }
+  return outcome;
 }
 
-void RingCopy::copy_records(const Part& part, std::uint32_t type) {
-  const PerfEvent& event = part.group->records();
-  // Copies are packed downwards from the buffer's end, so that few unused pages are touched.
-  populate(unused_.last(std::min<std::uint64_t>(-event.head(), event.data().size())));
-  const BackwardCopy copy =
-      copy_backward(event.data(), event.head(), event.spec().attr, type, unused_, [&] {
-        // These records are written with interrupts off, and read() interrupts their CPU.
-        event.read();
-        return event.head();
-      });
-  unused_ = unused_.first(unused_.size() - copy.records.size());
-  place(copy.records, *part.ring->mutable_records());
-  part.ring->set_records_wrapped(copy.wrapped);
-}
-
-void RingCopy::prepare_for_traces(std::size_t bytes) { populate(unused_.first(bytes)); }
-
-void RingCopy::copy_trace(const Part& part) {
-  const PerfEvent& event = part.group->main();
-  const Bytes trace = copy_aux(event.aux(), event.aux_head(), unused_);
-  unused_ = unused_.subspan(round_up(trace.size(), 64));
-  place(trace, *part.ring->mutable_trace());
-  part.ring->set_trace_wrapped(trace.size() == event.aux().size());
-}
-
-void RingCopy::note_stop(std::uint64_t length_ns) {
-  Stop& stop = stop_.emplace(Stop{length_ns, 0});
-  for (const Part& part : parts_) stop.bytes += part.ring->trace().size();
-}
-
-void RingCopy::place(Bytes bytes, state::Capture::Extent& extent) const {
-  extent.set_offset(static_cast<std::uint64_t>(bytes.data() - buffer_.data()));
-  extent.set_size(bytes.size());
+Result<RingCopy::Outcome> RingCopy::copy(Crew& crew) {
+  std::size_t size = kPageSize;
+  for (const Step& step : steps_) size += step.part->group.copy_bytes();
+  UniqueFd fd{wish_.job_ids.empty() ? -1 : ::memfd_create("itraced-capture", MFD_CLOEXEC)};
+  if (fd && ::ftruncate(fd.get(), static_cast<off_t>(size)) != 0) fd.reset();
+  ITRACE_TRY(buffer, map_buffer(fd, size));
+  std::size_t offset = 0;
+  for (const Step& step : steps_) {
+    step.part->give_room(buffer.bytes(), offset, static_cast<bool>(fd));
+    offset += step.part->group.copy_bytes();
+  }
+  crew.share(steps_.size(), [&](std::size_t index) {
+    Step& step = steps_[index];
+    survey(step);
+    if (step.needed == true) step.copier->copy(*step.part);
+    step.part->holds.clear();
+  });
+  if (fd && !Capture::seal(index_, fd.get(), buffer.size())) fd.reset();
+  return Outcome{
+      std::make_shared<Capture>(std::move(index_), std::move(buffer), std::move(fd)), 0, {}};
 }
 
 }  // namespace itrace

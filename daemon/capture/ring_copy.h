@@ -1,76 +1,59 @@
-// A copy of the rings while it is being made. Each source copies its own.
+// A copy of the rings while it is being made.
 #pragma once
 
-#include <span>
 #include "daemon/capture/capture.h"
+#include "daemon/capture/ring_part.h"
+#include "daemon/loop/threads.h"
 #include "daemon/rings/ring_set.h"
 
 namespace itrace {
 
-class RingCopy;
+// Adds the processes whose history is wanted. False if that cannot be told. It runs off the loop.
+using FindSubjects = std::function<bool(PidSet&)>;
 
-class RingCopier {
- public:
-  virtual ~RingCopier() = default;
-
-  // Whether the group is its own, and can be copied on this machine.
-  virtual bool takes(const Group& group, const Abilities& abilities) const = 0;
-  virtual void copy(RingCopy& copy) const = 0;
-};
-
-// Loop thread only.
+// Made on the loop, and run on another thread. Its groups must stay open meanwhile.
 class RingCopy {
  public:
-  struct Part {
-    Group* group;
-    state::Capture::Ring* ring;
-  };
   struct Means {
     RingClock& clock;
     RingSet& rings;
-    LossLog& losses;
     const Abilities& abilities;
     std::vector<const RingCopier*> copiers;  // They copy in this order.
   };
-  // How long a source had to be stopped, and for how much.
-  struct Stop {
-    std::uint64_t length_ns = 0;
-    std::uint64_t bytes = 0;
+  struct Wish {
+    std::vector<Group*> groups;
+    Holds holds;  // The most urgent first.
+    // Without this, everybody's history is wanted.
+    FindSubjects find_subjects;
+    std::set<int> certain_cpus;  // These are copied whoever ran there.
+    // With any, the copy must outlive the daemon, and is made in a memory file for the keeper.
+    std::vector<std::string> job_ids;
+    std::uint64_t room = UINT64_MAX;
   };
-  struct Made {
+  struct Outcome {
+    // Null if it needs more than its room. The traces that it needs then stay held.
     std::shared_ptr<Capture> capture;
-    std::optional<Stop> stop;
+    std::uint64_t needs = 0;
+    Holds holds;
   };
 
-  // With any `job_ids`, the copy must outlive the daemon, and is made in a memory file for the
-  // keeper.
-  static Result<Made> make(const Means& means, const std::vector<Group*>& groups,
-                           const std::vector<std::string>& job_ids);
-
-  // The rest is for the copier whose turn it is.
-  const Means& means() const { return means_; }
-  const std::vector<Part>& parts() const { return parts_; }
-  state::Capture& index() { return index_; }
-  // Copies the records of that type while the kernel goes on writing.
-  void copy_records(const Part& part, std::uint32_t type);
-  // Takes the page faults of so much trace now, so that a stopped ring waits for nothing but
-  // memcpy.
-  void prepare_for_traces(std::size_t bytes);
-  // The group must be stopped.
-  void copy_trace(const Part& part);
-  void note_stop(std::uint64_t length_ns);
+  RingCopy(const Means& means, Wish wish);
+  Result<Outcome> run(Crew& crew);
 
  private:
-  RingCopy(const Means& means, MutableBytes buffer)
-      : means_(means), buffer_(buffer), unused_(buffer) {}
-  void place(Bytes bytes, state::Capture::Extent& extent) const;
+  struct Step {
+    const RingCopier* copier;
+    std::unique_ptr<RingPart> part;
+    std::optional<bool> needed;
+  };
 
-  const Means& means_;
-  MutableBytes buffer_;
-  MutableBytes unused_;
+  void survey(Step& step) const;
+  Result<Outcome> copy(Crew& crew);
+
+  Wish wish_;
   state::Capture index_;
-  std::vector<Part> parts_;
-  std::optional<Stop> stop_;
+  std::vector<Step> steps_;
+  std::optional<PidSet> subjects_;
 };
 
 }  // namespace itrace

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/capture/copy_queue.h"
+#include "daemon/rings/budget.h"
 #include "daemon/rings/poller.h"
 
 namespace itrace {
@@ -24,12 +25,14 @@ class Sequence {
 
   // Before the copy: listeners turn what has happened into jobs.
   Signal<> collecting;
-  // After the re-arming.
-  Signal<> ended;
+  Signal<> collected;
 
  private:
   void on_notices();
   void rearm();
+  bool may_thaw(const Group& group);
+  // Whether the group should be armed again, after a freeze that began then.
+  bool can_afford(const Group& group, std::uint64_t since_ns, std::uint64_t now_ns);
 
   RingClock& clock_;
   RingSet& rings_;
@@ -40,6 +43,10 @@ class Sequence {
   CopyQueue& queue_;
   Timer timer_;
   Timer flood_timer_;
+  Timer arm_timer_;
+  using Key = std::pair<GroupKind, int>;
+  std::map<Key, Budget> waste_;  // Of freezes that gave no snapshot.
+  std::set<Key> wanted_;         // Frozen, and some job has waited for it.
   std::uint64_t flood_began_ns_ = 0;
   int flood_wakeups_ = 0;
 };

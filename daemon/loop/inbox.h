@@ -15,7 +15,7 @@ class Inbox {
 
   // A function by which any thread can have a task run. It may outlive the inbox.
   std::function<void(Task)> sender();
-  // For when the loop does not run yet: runs one batch, or gives up at the deadline.
+  // For when the loop cannot run: runs one batch, or gives up at the deadline.
   bool wait_and_run(std::chrono::steady_clock::time_point deadline);
 
   Signal<> emptied;

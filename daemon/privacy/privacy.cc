@@ -3,8 +3,8 @@
 namespace itrace {
 
 Privacy::Privacy(RingClock& clock, RingSet& rings, State& state, Tracker& tracker,
-                 Result<DumpWatch> watch)
-    : clock_(clock), rings_(rings), tracker_(tracker), watch_(std::move(watch)) {
+                 const Result<BpfWatch>& watch)
+    : clock_(clock), rings_(rings), tracker_(tracker), watch_(watch) {
   rings.changed.listen([this] { connect(); });
   tracker.forgetting.listen(
       [this](Mentions& /*needed*/) { census_.count(tracker_.table().processes()); });
@@ -38,11 +38,10 @@ void Privacy::describe(v1::Status& status) {
 }
 
 void Privacy::connect() {
-  const std::vector<Group*> groups = rings_.groups(GroupKind::kDumps);
+  const std::map<int, int> outputs = rings_.bpf_outputs(GroupKind::kDumps);
   const Result<> connected = [&]() -> Result<> {
     if (!watch_) return fail(watch_.error());
-    for (const Group* group : groups)
-      ITRACE_CHECK(watch_->connect(group->cpu(), group->main().fd()));
+    ITRACE_CHECK(watch_->connect(BpfWatch::Output::kDumps, outputs));
     watch_->forget();
     if (const Error* failure = rings_.failure(GroupKind::kDumps)) return fail(*failure);
     return {};
@@ -52,7 +51,7 @@ void Privacy::connect() {
           ? ""
           : "a process that forbids core dumps is noticed only when /proc shows it in time: " +
                 connected.error().describe();
-  if (!connected || groups.empty()) {
+  if (!connected || outputs.empty()) {
     rules_.dumps_watched_since_ns = 0;
   } else if (rules_.dumps_watched_since_ns == 0) {
     rules_.dumps_watched_since_ns = clock_.now();

@@ -1,7 +1,7 @@
 // The privacy rules that are in force, and the dump watch that they rest on. Loop thread only.
 #pragma once
 
-#include "daemon/bpf/dump_watch.h"
+#include "daemon/bpf/watch.h"
 #include "daemon/privacy/census.h"
 #include "daemon/privacy/guard.h"
 #include "daemon/process/tracker.h"
@@ -11,7 +11,7 @@ namespace itrace {
 class Privacy {
  public:
   Privacy(RingClock& clock, RingSet& rings, State& state, Tracker& tracker,
-          Result<DumpWatch> watch);
+          const Result<BpfWatch>& watch);
 
   void configure(const PrivacyConfig& config);
   // At start-up, before the keeper lets go of the last daemon's watch. `table_is_whole` is whether
@@ -31,7 +31,7 @@ class Privacy {
   RingClock& clock_;
   RingSet& rings_;
   Tracker& tracker_;
-  const Result<DumpWatch> watch_;
+  const Result<BpfWatch>& watch_;
   PrivacyRules rules_;
   PrivacyCensus census_;
   std::string problem_;

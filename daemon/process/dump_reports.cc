@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/bpf/dump_report.h"
+#include "daemon/bpf/reports.h"
 
 namespace itrace {
 

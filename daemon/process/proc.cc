@@ -18,6 +18,7 @@
 #include "lib/base/fd.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/probe/machine.h"
 
 namespace itrace {
 namespace {
@@ -242,6 +243,31 @@ void Proc::read_cgroup(std::int32_t pid, state::Identity& identity) const {
       (path != "/" || ::access(fmt::format("/proc/{}/ns/mnt", pid).c_str(), F_OK) == 0)) {
     identity.set_cgroup(std::string{without_deleted(path)});
   }
+}
+
+bool Proc::read_members(const std::string& cgroup, std::unordered_set<std::int32_t>& pids) const {
+  static const std::optional<std::string> root = perf_cgroup_root();
+  if (!root) return false;
+  bool whole = true;
+  std::size_t folders = 0;
+  const auto read = [&](const std::string& folder) {
+    const auto text = read_file(folder + "/cgroup.procs", 64 * kMiB);
+    ++folders;
+    if (!text) return void(whole &= text.error().code == ENOENT || text.error().code == ENODEV);
+    for (const std::string_view line : split(*text, '\n'))
+      pids.insert(parse_number<std::int32_t>(line).value_or(0));
+  };
+  if (cgroup == "/") {
+    read(*root);
+  } else {
+    scan_cgroups(*root + cgroup, [&](std::uint64_t /*id*/, const std::string& path) {
+      read(*root + cgroup + path);
+    });
+  }
+  pids.erase(0);  // Those of other pid namespaces.
+  // One that is not there has been removed, unless its name may be from a legacy hierarchy.
+  return whole && folders < ProcessTable::kMaxCgroups &&
+         (folders != 0 || !root->ends_with("/unified"));
 }
 
 void Proc::read_command_line(std::int32_t pid, state::Identity& identity) const {

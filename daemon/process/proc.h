@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string>
+#include <unordered_set>
 
 #include "itrace/state/state.pb.h"
 
@@ -24,6 +25,10 @@ class Proc {
 
   // Takes a lock that the whole machine shares, and so may wait a little.
   virtual void read_cgroup(std::int32_t pid, state::Identity& identity) const;
+  // Likewise. Adds the processes in a cgroup and below it; for "/", only in it. False if the
+  // machine cannot tell.
+  virtual bool read_members(const std::string& cgroup,
+                            std::unordered_set<std::int32_t>& pids) const;
 
   // These wait for the process's memory map, which a hung mount can hold for ever.
   // At most 1 KiB of it.

@@ -47,7 +47,9 @@ class SidebandRings final : public RingKind {
  public:
   GroupKind kind() const override { return GroupKind::kSideband; }
   Result<Wish> wish(const Circumstances& given) const override {
-    return Wish{given.cpus.present, {{2 * kMiB, 64 * kKiB}, {kDoorbellRing, kDoorbellRing}}};
+    return Wish{given.cpus.present,
+                {{.bytes = 2 * kMiB, .smallest = 64 * kKiB, .modest = 256 * kKiB},
+                 {kDoorbellRing, kDoorbellRing}}};
   }
   void specify(const Circumstances& given, std::span<const RingDemand> granted,
                Layout::Part& part) const override {
@@ -59,7 +61,8 @@ class DumpRings final : public RingKind {
  public:
   GroupKind kind() const override { return GroupKind::kDumps; }
   Result<Wish> wish(const Circumstances& given) const override {
-    return Wish{given.cpus.present, {{256 * kKiB, 8 * kKiB}}};
+    return Wish{given.cpus.present,
+                {{.bytes = 256 * kKiB, .smallest = 8 * kKiB, .modest = 32 * kKiB}}};
   }
   void specify(const Circumstances& /*given*/, std::span<const RingDemand> granted,
                Layout::Part& part) const override {

@@ -52,7 +52,7 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
                [&code](SavedCode saved) { return code.restore(std::move(saved)); }),
       fetcher_(loop, clock_, proc_, tracker_, privacy_.rules(), code),
       queue_(loop, *state_, jobs_,
-             {clock_, rings_, losses_, abilities_, {sources().rbegin(), sources().rend()}}),
+             {clock_, rings_, abilities_, {sources().rbegin(), sources().rend()}}),
       publisher_(loop, jobs_,
                  {clock_,
                   losses_,
@@ -67,6 +67,11 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
                  rules_, intake_, messages_, privacy_.probe_program()},
                 make_detector),
       report_(clock_, rings_, sources()) {
+  abilities_.bpf_notices = watch_.has_value();
+  rings_.changed.listen([this] {
+    const Result<> connected = watch_ ? connect_notices(rings_, *watch_) : Result<>{};
+    notice_problem_ = connected ? "" : "crashes may be missed: " + connected.error().describe();
+  });
   state_->saving.listen(
       [this](state::Recorder& saved) { saved.set_recording_since(recording_since_); });
   poller_.sideband_came.listen([this] { tracker_.wake(); });
@@ -81,6 +86,7 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
 
 Result<> Recorder::begin(const Config& config, State::Inherited left) {
   adopted_ = rings_.adopt(left);
+  rings_.changed();
   privacy_.configure(config.privacy);
   triggers_.configure(config.triggers);
   ITRACE_TRY(layout, upkeep_.plan(config));
@@ -122,7 +128,7 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
   code.save_kernel_symbols([](const CodeHandle&) {});
   ITRACE_CHECK(triggers_.start(options_.runtime_dir));
   upkeep_.watch_hotplug();
-  rings_.changed();  // Adopted groups have not been announced.
+
   state_->persist();
   tick_timer_.start(kTick, [this] { tick(); });
   ::malloc_trim(0);  // Loading a BPF program reads all the kernel's types.
@@ -217,14 +223,14 @@ v1::Status Recorder::status() {
 
   v1::Counters& counters = *status.mutable_counters() = bulletin_.counters();
   counters.set_ring_copies(queue_.figures().copies);
-  counters.set_last_stop_ns(queue_.figures().last_stop.length_ns);
-  counters.set_last_stop_bytes(queue_.figures().last_stop.bytes);
+  counters.set_last_stop_ns(queue_.figures().last_stop_ns);
+  counters.set_last_stop_bytes(queue_.figures().last_stop_bytes);
   counters.set_sideband_records(tracker_.records_seen());
   counters.set_lost_records(tracker_.records_lost());
   counters.set_losses(losses_.total());
 
   std::vector<std::string> warnings = state_->problems();
-  warnings.insert(warnings.begin(), {config_problem_, privacy_.problem()});
+  warnings.insert(warnings.begin(), {config_problem_, notice_problem_, privacy_.problem()});
   warnings.push_back(bulletin_.last_failure());
   for (const std::string& warning : warnings) {
     if (!warning.empty()) status.add_warnings(valid_utf8(warning));
@@ -232,15 +238,27 @@ v1::Status Recorder::status() {
   return status;
 }
 
-void Recorder::take(const SnapshotRequest& request, const Requester& who,
-                    std::function<void(Result<v1::Snapshot>)> done) {
+std::shared_ptr<void> Recorder::anticipate_request() {
+  return brake_.stop_in_case({Scope::kCgroup}, {Payer::Kind::kBus});
+}
+
+void Recorder::take(const SnapshotRequest& request, const Requester& who, Taking taking) {
+  loop_.post(
+      [this, holds = brake_.stop({}, request.cpus), request, who,
+       taking = std::move(taking)]() mutable { queue(request, who, taking, std::move(holds)); });
+}
+
+void Recorder::queue(const SnapshotRequest& request, const Requester& who, const Taking& taking,
+                     Holds holds) {
+  const auto& done = taking.done;
   const std::vector<int>& present = rings_.cpus().present;
   for (const std::uint32_t cpu : request.cpus) {
     if (std::binary_search(present.begin(), present.end(), static_cast<int>(cpu))) continue;
     return done(fail(EINVAL, fmt::format("this machine has no CPU {}", cpu),
                      "choose from " + format_cpu_list(present)));
   }
-  Order order = jobs_.new_order(TriggerKind::kManual, clock_.now());
+  Order order = jobs_.new_order(TriggerKind::kManual, clock_.at(request.arrived));
+  order.holds = std::move(holds);
   order.choice.match = request.match;
   order.data.set_for_root(who.is_root);
   order.data.set_for_outsider(!who.may_read);
@@ -253,6 +271,7 @@ void Recorder::take(const SnapshotRequest& request, const Requester& who,
   selection.mutable_cpus()->Add(request.cpus.begin(), request.cpus.end());
   selection.set_last_ns(static_cast<std::uint64_t>(request.last.count()));
   selection.set_after_ns(static_cast<std::uint64_t>(request.after.count()));
+  taking.named(header.id());
   if (const auto queued = jobs_.request(std::move(order), done); !queued)
     done(fail(queued.error()));
 }

@@ -1,5 +1,6 @@
 // Puts the parts of the recorder together, starts and stops them, and serves the API with them.
-// Each part knows only those above it in the list of members. Loop thread only.
+// Each part knows only those above it in the list of members. Loop thread only, but where
+// RecorderControl says otherwise.
 #pragma once
 
 #include "daemon/api/service/control.h"
@@ -46,8 +47,8 @@ class Recorder final : public RecorderControl {
   std::string summary() const;
 
   v1::Status status() override;
-  void take(const SnapshotRequest& request, const Requester& who,
-            std::function<void(Result<v1::Snapshot>)> done) override;
+  void take(const SnapshotRequest& request, const Requester& who, Taking taking) override;
+  std::shared_ptr<void> anticipate_request() override;
   void pause(std::optional<Duration> length) override { pause_.begin(length); }
   void resume() override { pause_.end(); }
   Token lend(v1::LendResponse& response) override;
@@ -64,37 +65,42 @@ class Recorder final : public RecorderControl {
   Result<> begin(const Config& config, State::Inherited left);
   void tick();
   void inspect(bool thorough);
+  void queue(const SnapshotRequest& request, const Requester& who, const Taking& taking,
+             Holds holds);
 
   Loop& loop_;
   Store& store_;
   const Options options_;
   PerfClock clock_;
   const Proc proc_{};
+  const Result<BpfWatch> watch_ = BpfWatch::open();
   Abilities abilities_ = Abilities::discover(clock_.follows_tsc());
 
   const std::unique_ptr<State> state_;
   LossLog losses_{*state_};
   RingSet rings_{clock_, losses_, *state_};
+  Brake brake_{rings_};
   Poller poller_{loop_, rings_};
 
   Journal journal_;
   Tracker tracker_{loop_, clock_, rings_, losses_, journal_};
-  Privacy privacy_{clock_, rings_, *state_, tracker_, DumpWatch::open()};
+  Privacy privacy_{clock_, rings_, *state_, tracker_, watch_};
   CodeFetcher fetcher_;
   Inspector inspector_{loop_, clock_, proc_, tracker_};
 
   Jobs jobs_{loop_, clock_, *state_};
   CopyQueue queue_;
   Sequence sequence_{loop_, clock_, rings_, losses_, *state_, poller_, jobs_, queue_};
-  PtControl pt_{clock_, rings_, losses_, *state_, poller_, jobs_, sequence_};
+  PtControl pt_{rings_, *state_};
   Pause pause_{loop_, clock_, rings_, losses_, *state_, sequence_};
   Publisher publisher_;
 
   Rules rules_;
-  Dispatcher dispatcher_{*state_, proc_, tracker_, inspector_, privacy_.rules(), rules_, jobs_};
+  Dispatcher dispatcher_{*state_,          proc_,  tracker_, inspector_,
+                         privacy_.rules(), rules_, brake_,   jobs_};
   Intake intake_{{clock_, rings_, losses_, *state_, poller_, sequence_, proc_, tracker_, inspector_,
-                  dispatcher_}};
-  Signal<const itrace_wire_message&, const ucred&, const std::shared_ptr<void>&> messages_;
+                  rules_, brake_, dispatcher_}};
+  Signal<const SocketMessage&> messages_;
   Triggers triggers_;
   Upkeep upkeep_{loop_, clock_, abilities_, rings_, rules_};
 
@@ -104,6 +110,7 @@ class Recorder final : public RecorderControl {
   bool adopted_ = false;
   std::int64_t recording_since_ = 0;
   std::string config_problem_;
+  std::string notice_problem_;
   Timer tick_timer_{loop_};
   Timer finish_timer_{loop_};
 };

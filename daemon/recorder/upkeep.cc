@@ -15,7 +15,9 @@ Failure cannot_record(GroupKind kind, const Error& why) {
 }  // namespace
 
 Result<Layout> Upkeep::layout_for(const Config& config, bool handled_signals) const {
-  return make_layout(ring_kinds(), {config, handled_signals, abilities_, Cpus::read()},
+  std::set<int> equipped;
+  for (const Group* group : rings_.groups(GroupKind::kSideband)) equipped.insert(group->cpu());
+  return make_layout(ring_kinds(), {config, handled_signals, abilities_, Cpus::read(), equipped},
                      physical_memory());
 }
 

@@ -40,6 +40,12 @@ std::uint64_t PerfClock::now() {
   return perf_ns_ = std::max(perf_ns_, time);
 }
 
+std::uint64_t RingClock::at(std::chrono::steady_clock::time_point moment) {
+  const std::uint64_t reading = now();
+  const Duration ago = std::max<Duration>(std::chrono::steady_clock::now() - moment, {});
+  return reading - std::min(reading, static_cast<std::uint64_t>(ago.count()));
+}
+
 void RingClock::anchor(v1::ClockAnchor& anchor) {
   anchor.set_perf_ns(now());
   anchor.set_monotonic_ns(static_cast<std::uint64_t>(

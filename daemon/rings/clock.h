@@ -2,6 +2,7 @@
 // which virtual machines cannot derive from the TSC.
 #pragma once
 
+#include <chrono>
 #include "lib/perf/event.h"
 
 namespace itrace {
@@ -21,6 +22,8 @@ class RingClock {
   // Nanoseconds since the epoch. Cheap.
   virtual std::int64_t to_wall(std::uint64_t perf_ns) = 0;
   void anchor(v1::ClockAnchor& anchor);
+  // The reading at a moment that another thread has noted, or a little less.
+  std::uint64_t at(std::chrono::steady_clock::time_point moment);
 };
 
 class PerfClock final : public RingClock {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "itrace/state/state.pb.h"
+#include "daemon/rings/gate.h"
 
 namespace itrace {
 namespace {
@@ -14,12 +14,10 @@ bool clock_advances(const PerfEvent& event) {
 
 }  // namespace
 
-Result<Group> Group::open(GroupKind kind, int cpu, const GroupSpec& spec, std::uint64_t now,
-                          const EventKernel& kernel) {
-  Group group;
-  group.kind_ = kind;
-  group.cpu_ = cpu;
-  group.opened_ns_ = now;
+Result<std::unique_ptr<Group>> Group::open(GroupKind kind, int cpu, const GroupSpec& spec,
+                                           std::uint64_t now, const EventKernel& kernel) {
+  auto made = std::make_unique<Group>(kind, cpu, now);
+  Group& group = *made;
   for (const EventSpec& event_spec : spec) {
     const bool follows = event_spec.role == EventRole::kMain;
     ITRACE_TRY(event, PerfEvent::open(event_spec, cpu,
@@ -34,17 +32,20 @@ Result<Group> Group::open(GroupKind kind, int cpu, const GroupSpec& spec, std::u
       event.enable();
     }
   }
-  return group;
+  if (group.has_trace()) group.gate_ = std::make_shared<Gate>(group, state::TraceGaps{}, false);
+  return made;
 }
 
-Result<Group> Group::adopt(const state::Group& saved, std::map<std::uint64_t, UniqueFd>& held) {
+Result<std::unique_ptr<Group>> Group::adopt(const state::Group& saved,
+                                            std::map<std::uint64_t, UniqueFd>& held, bool paused) {
   if (name_of(GroupKind{saved.kind()}).empty()) {
     return fail(EPROTO, "it is of a kind that this release does not know");
   }
-  Group group;
-  group.kind_ = static_cast<GroupKind>(saved.kind());
-  group.cpu_ = static_cast<int>(saved.cpu());
-  group.opened_ns_ = saved.opened_ns();
+  auto made = std::make_unique<Group>(GroupKind{saved.kind()}, static_cast<int>(saved.cpu()),
+                                      saved.opened_ns());
+  Group& group = *made;
+  group.unarmed = saved.unarmed();
+  group.lost_seen = saved.lost_seen();
   group.armed_count_ = saved.armed_count();
   group.handled_to = saved.handled_to();
   for (const state::Event& saved_event : saved.events()) {
@@ -60,7 +61,21 @@ Result<Group> Group::adopt(const state::Group& saved, std::map<std::uint64_t, Un
   const PerfEvent* main = group.find(EventRole::kMain);
   if (main == nullptr || main->spec().data_bytes == 0) return fail(EPROTO, "it has no ring");
   if (group.handled_to > main->tail()) main->set_tail(group.handled_to);
-  return group;
+  if (!group.has_trace()) return made;
+  // The last daemon may have died while it held the trace, before or after it could note that.
+  state::TraceGaps gaps = saved.gaps();
+  const bool runs = group.advancing();
+  if (runs && !gaps.gaps().empty() && gaps.gaps().rbegin()->end_ns() == 0) {
+    gaps.set_forgotten_ns(main->time_conversion().to_ns(read_tsc()));
+    gaps.clear_gaps();
+  }
+  group.gate_ = std::make_shared<Gate>(group, std::move(gaps), !paused);
+  if (!runs) group.inherited_hold_ = group.gate_->hold();
+  return made;
+}
+
+Group::~Group() {
+  if (gate_) gate_->close();
 }
 
 void Group::save(state::Group& saved) const {
@@ -69,6 +84,9 @@ void Group::save(state::Group& saved) const {
   saved.set_opened_ns(opened_ns_);
   saved.set_armed_count(armed_count_);
   saved.set_handled_to(handled_to);
+  saved.set_unarmed(unarmed);
+  saved.set_lost_seen(lost_seen);
+  if (gate_) *saved.mutable_gaps() = gate_->gaps();
   for (const PerfEvent& event : events_) {
     state::Event& saved_event = *saved.add_events();
     saved_event.set_id(event.id());
@@ -107,9 +125,20 @@ std::uint64_t Group::copy_bytes() const {
   return is_source() ? records().data().size() + main().aux().size() : 0;
 }
 
-// Newer kernels answer an ENABLE by rescheduling that event's PMU alone. A sibling is scheduled
-// with its leader's PMU, so it would never start. Enabling another event of that PMU does it.
-void Group::start() const {
+void Group::set_running(bool running) {
+  // A predecessor may have died in mid-nudge.
+  if (const PerfEvent* nudge = find(EventRole::kNudge)) nudge->disable();
+  gate_ ? gate_->set_wanted(running) : switch_events(running);
+  inherited_hold_.reset();
+}
+
+void Group::switch_events(bool running) const {
+  if (!running) main().disable();
+  // The switch records that explain a stopped trace must not be overwritten meanwhile.
+  if (has_trace()) records().discard_output(!running);
+  if (!running) return;
+  // Newer kernels answer an ENABLE by rescheduling that event's PMU alone. A sibling is scheduled
+  // with its leader's PMU, so it would never start. Enabling another event of that PMU does it.
   main().enable();
   if (const PerfEvent* nudge = find(EventRole::kNudge)) {
     nudge->enable();
@@ -117,21 +146,11 @@ void Group::start() const {
   }
 }
 
-void Group::set_running(bool running) const {
-  // The switch records that explain a stopped trace must not be overwritten meanwhile.
-  if (running && has_trace()) records().discard_output(false);
-  // A predecessor may have died in mid-nudge.
-  if (const PerfEvent* nudge = find(EventRole::kNudge)) nudge->disable();
-  if (running) return start();
-  main().disable();
-  if (has_trace()) records().discard_output(true);
-}
-
 bool Group::advancing() const { return clock_advances(main()); }
 
 bool Group::check_fired() {
   const PerfEvent* leader = crash_leader();
-  if (fired_ || leader == nullptr) return fired_;
+  if (fired_ || unarmed || leader == nullptr) return fired_;
   const std::uint64_t count = leader->read().count;
   if (count == armed_count_) return false;
   // The kernel stops the leader an interrupt after the hit. One that is running even so was armed
@@ -139,27 +158,16 @@ bool Group::check_fired() {
   const bool ran_on = clock_advances(*leader);
   fired_ = !ran_on || !clock_advances(*leader);
   if (!fired_) armed_count_ = count;
+  if (fired_ && gate_) gate_->set_frozen(true);
   return fired_;
 }
 
 void Group::rearm() {
-  if (!std::exchange(fired_, false)) return;
+  fired_ = false;
   frozen_at_ns = 0;
   armed_count_ = crash_leader()->read().count;
-  crash_leader()->arm_once();
-}
-
-const Group::TraceStop& Group::drain_trace_stops() {
-  std::string records;
-  main().set_tail(main().peek(records));
-  for_each_record(bytes_of(records), [&](Bytes record) {
-    if (header_of(record).type != PERF_RECORD_AUX) return;
-    last_stop_.origin = origin_of(record);
-    last_stop_.partial = (body_of<AuxBody>(record).flags & PERF_AUX_FLAG_PARTIAL) != 0;
-  });
-  // A ring that had filled has lost the latest stop.
-  if (records.size() + 256 > main().data().size()) last_stop_ = {};
-  return last_stop_;
+  if (gate_) gate_->set_frozen(false);
+  unarmed ? crash_leader()->run_on() : crash_leader()->arm_once();
 }
 
 }  // namespace itrace

@@ -1,8 +1,8 @@
 // The events of one CPU that are opened, kept and replaced together.
 #pragma once
 
-#include <array>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "daemon/rings/group_kind.h"
@@ -14,24 +14,26 @@ namespace state {
 class Group;
 }
 
+class Gate;
+
 using GroupSpec = std::vector<EventSpec>;  // A leader, if there is one, comes first.
 
 // Where the leader is the crash tracepoint, a fatal signal makes the kernel stop the whole group,
-// and so freeze its history. The leader is never disabled from here, and enabled only by arming:
-// it is running exactly while it is armed. Stopping and starting go through the main event.
+// and so freeze its history. The leader is never disabled from here, so unless it is `unarmed` it
+// is running exactly while it is armed. Stopping and starting go through the main event.
 class Group {
  public:
-  // What the kernel said when the trace last stopped.
-  struct TraceStop {
-    Origin origin{.pid = -1, .tid = -1};
-    bool partial = false;
-  };
-
   // The main event is left stopped.
-  static Result<Group> open(GroupKind kind, int cpu, const GroupSpec& spec, std::uint64_t now,
-                            const EventKernel& kernel);
+  static Result<std::unique_ptr<Group>> open(GroupKind kind, int cpu, const GroupSpec& spec,
+                                             std::uint64_t now, const EventKernel& kernel);
   // Takes the group's descriptors out of `held`, which is keyed by event id.
-  static Result<Group> adopt(const state::Group& saved, std::map<std::uint64_t, UniqueFd>& held);
+  static Result<std::unique_ptr<Group>> adopt(const state::Group& saved,
+                                              std::map<std::uint64_t, UniqueFd>& held, bool paused);
+  Group(GroupKind kind, int cpu, std::uint64_t opened_ns)
+      : kind_(kind), cpu_(cpu), opened_ns_(opened_ns) {}
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group();
   void save(state::Group& saved) const;
 
   GroupKind kind() const { return kind_; }
@@ -48,26 +50,24 @@ class Group {
   bool is_source() const { return records().spec().attr.write_backward != 0; }
   // Whether it has a hardware trace, which cannot be copied while it runs.
   bool has_trace() const { return !main().aux().empty(); }
+  // Null without a trace.
+  const std::shared_ptr<Gate>& gate() const { return gate_; }
   // Whether a ring that is drained has records.
   bool has_unread() const { return main().head() != main().tail(); }
   bool has_spec(const GroupSpec& spec) const;
   std::uint64_t mapped_bytes() const;
   std::uint64_t copy_bytes() const;
 
-  // Starts the main event.
-  void start() const;
-  void set_running(bool running) const;
+  // A trace that is held starts when it is released.
+  void set_running(bool running);
   // False if the main event's clock stands still: it is stopped, frozen, or cut off by hotplug.
   bool advancing() const;
 
   // Asks the kernel whether a signal has frozen the group.
   bool check_fired();
   bool fired() const { return fired_; }
-  // Does nothing unless check_fired() has said yes.
+  // Ends a freeze. Unless the group is `unarmed`, the next signal freezes it again.
   void rearm();
-
-  // Empties a trace's own small ring, which gets a record each time that the trace stops.
-  const TraceStop& drain_trace_stops();
 
   // Set by the watchdog. A dead group keeps its history until it is replaced.
   bool dead = false;
@@ -75,17 +75,26 @@ class Group {
   std::uint64_t handled_to = 0;
   // While fired: the time of the signal, once its notice has been read.
   std::uint64_t frozen_at_ns = 0;
+  // Signals do not freeze it for now. This is saved before the leader is set running so.
+  bool unarmed = false;
+  // For rings of notices: how many of those that were lost have been reported.
+  std::uint64_t lost_seen = 0;
 
  private:
-  const PerfEvent* crash_leader() const;
+  friend Gate;
 
-  GroupKind kind_ = GroupKind::kSideband;
-  int cpu_ = 0;
+  const PerfEvent* crash_leader() const;
+  void switch_events(bool running) const;
+
+  GroupKind kind_;
+  int cpu_;
   std::vector<PerfEvent> events_;
-  std::uint64_t opened_ns_ = 0;
+  std::uint64_t opened_ns_;
   std::uint64_t armed_count_ = 0;
   bool fired_ = false;
-  TraceStop last_stop_;
+  std::shared_ptr<Gate> gate_;
+  // A trace that was found stopped may have yet to be copied. It is held until set_running().
+  std::shared_ptr<Gate> inherited_hold_;
 };
 
 }  // namespace itrace

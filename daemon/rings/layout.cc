@@ -1,5 +1,7 @@
 #include "daemon/rings/layout.h"
 
+#include <algorithm>
+
 namespace itrace {
 
 Result<Layout> make_layout(std::span<const RingKind* const> kinds, const Circumstances& given,
@@ -14,7 +16,10 @@ Result<Layout> make_layout(std::span<const RingKind* const> kinds, const Circums
       layout.absent[kind->kind()] = wish.absence;
       continue;
     }
-    for (RingDemand& ring : wish.rings) ring.cpus = wish.cpus.size();
+    const auto count = std::count_if(wish.cpus.begin(), wish.cpus.end(), [&](int cpu) {
+      return given.cpus.is_online(cpu) || given.equipped.contains(cpu);
+    });
+    for (RingDemand& ring : wish.rings) ring.cpus = static_cast<std::size_t>(count);
     rings.insert(rings.end(), wish.rings.begin(), wish.rings.end());
     ring_counts.emplace_back(kind, wish.rings.size());
     layout.parts[kind->kind()].cpus = std::move(wish.cpus);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include "daemon/config/config.h"
 #include "daemon/rings/group.h"
@@ -10,13 +11,14 @@
 
 namespace itrace {
 
-// All that decides it. Sizes depend on the CPUs that are present, so that taking one offline
-// resizes nothing.
+// All that decides it.
 struct Circumstances {
   const Config& config;
   bool handled_signals;  // A trigger wants signals that a program handles itself.
   const Abilities& abilities;
   const Cpus& cpus;
+  // CPUs that have rings. One that goes offline keeps them, and so resizes nothing.
+  std::set<int> equipped{};  // NOLINT(readability-redundant-member-init): optional.
 };
 
 // Why a kind has no groups.

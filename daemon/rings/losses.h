@@ -21,8 +21,8 @@ struct Gap {
 v1::Loss make_loss(const Gap& gap, std::uint64_t start_ns, std::uint64_t end_ns,
                    std::uint64_t count = 0);
 
-// Keeps the latest 256 gaps and every one that still lasts. The brief stops that each snapshot and
-// crash causes have a list of their own, as long, so that they push out nothing that matters.
+// Keeps the latest 256 gaps and every one that still lasts. The brief stops that crashes
+// cause have a list of their own, as long, so that they push out nothing that matters.
 class LossLog {
  public:
   explicit LossLog(State& state);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "daemon/rings/gate.h"
 #include "lib/base/log.h"
 
 namespace itrace {
@@ -28,20 +29,21 @@ RingSet::RingSet(RingClock& clock, LossLog& losses, State& state, const EventKer
 bool RingSet::adopt(State::Inherited& left) {
   paused_ = left.saved.paused();
   for (const state::Group& saved : left.saved.groups()) {
-    auto group = Group::adopt(saved, left.held);
-    if (!group) {
-      log::warn("cannot adopt a ring of CPU {}: {}", saved.cpu(), group.error().describe());
+    auto adopted = Group::adopt(saved, left.held, paused_);
+    if (!adopted) {
+      log::warn("cannot adopt a ring of CPU {}: {}", saved.cpu(), adopted.error().describe());
       losses_.add(make_loss(
           {"all", saved.cpu(), LossReason::kFreshStart, "a ring did not survive the restart"}, 0,
           clock_.now()));
       continue;
     }
+    std::unique_ptr<Group>& group = *adopted;
     // A predecessor may have died with an event stopped or silenced.
     if (const PerfEvent* doorbell = group->find(EventRole::kDoorbell))
       doorbell->discard_output(false);
     group->check_fired();
     const Key key{group->kind(), group->cpu()};
-    groups_[key] = std::make_unique<Group>(std::move(*group));
+    groups_[key] = std::move(group);
   }
   return !groups_.empty();
 }
@@ -71,23 +73,28 @@ void RingSet::inspect(Cpus cpus, bool thorough) {
 // Hotplug detaches a CPU's events for good, yet every ioctl on them still succeeds. Only their
 // clocks give it away.
 void RingSet::find_stopped(const std::vector<int>& cpus) {
+  // Another thread may hold a trace at any moment, which is no fault.
+  std::map<const Group*, std::optional<std::uint64_t>> holds;
+  const auto was_held = [&](const Group* group) {
+    return group->has_trace() && (!holds[group] || holds[group] != group->gate()->holds_so_far());
+  };
   std::vector<Group*> suspects;
   for (const auto& [key, group] : groups_) {
     if (!cpus_.is_online(group->cpu())) group->dead = true;
     if (group->dead) continue;
-    if (group->has_trace()) group->drain_trace_stops();
+    if (group->has_trace()) {
+      group->gate()->last_stop();
+      holds[group.get()] = group->gate()->holds_so_far();
+    }
     if (!std::binary_search(cpus.begin(), cpus.end(), group->cpu())) continue;
     if (paused_ && group->is_source()) continue;
     if (!group->fired() && !group->advancing()) suspects.push_back(group.get());
   }
-  // Not stalled: frozen by a crash, or a trace stopped on account of one.
-  std::erase_if(suspects, [&](Group* group) {
-    return group->check_fired() || (group->has_trace() && traces_held_ && traces_held_());
-  });
+  std::erase_if(suspects, [&](Group* group) { return group->check_fired() || was_held(group); });
   if (suspects.empty()) return;
 
   std::vector<std::uint64_t> before;
-  for (const Group* group : suspects) {
+  for (Group* group : suspects) {
     group->set_running(true);
     before.push_back(group->main().read().running_ns);
   }
@@ -95,6 +102,7 @@ void RingSet::find_stopped(const std::vector<int>& cpus) {
   const std::uint64_t now = clock_.now();
   for (std::size_t i = 0; i < suspects.size(); ++i) {
     Group& group = *suspects[i];
+    if (was_held(&group)) continue;
     group.dead = group.main().read().running_ns == before[i] && !group.check_fired();
     const Group* sideband = find(GroupKind::kSideband, group.cpu());
     if (sideband != nullptr && sideband->dead) {
@@ -167,8 +175,8 @@ void RingSet::open_missing() {
           failures.emplace(kind, group.error());  // Just went offline.
         continue;
       }
-      group->set_running(!paused_ || !group->is_source());
-      groups_[key] = std::make_unique<Group>(std::move(*group));
+      (*group)->set_running(!paused_ || !(*group)->is_source());
+      groups_[key] = std::move(*group);
       opened = true;
       sideband_opened |= kind == GroupKind::kSideband;
     }
@@ -217,10 +225,6 @@ std::set<LossReason> RingSet::withheld(GroupKind kind) const {
   return found != withheld_.end() ? found->second : std::set<LossReason>{};
 }
 
-void RingSet::resume(const Group& group) const {
-  if (!paused_) group.start();
-}
-
 Group* RingSet::find(GroupKind kind, int cpu) const {
   const auto found = groups_.find({kind, cpu});
   return found == groups_.end() ? nullptr : found->second.get();
@@ -236,6 +240,14 @@ std::vector<Group*> RingSet::groups(GroupKind kind) const {
   std::vector<Group*> some = groups();
   std::erase_if(some, [&](const Group* group) { return group->kind() != kind; });
   return some;
+}
+
+std::map<int, int> RingSet::bpf_outputs(GroupKind kind) const {
+  std::map<int, int> outputs;
+  for (const Group* group : groups(kind)) {
+    if (is_bpf_output(group->main().spec().attr)) outputs[group->cpu()] = group->main().fd();
+  }
+  return outputs;
 }
 
 const Error* RingSet::failure(GroupKind kind) const {

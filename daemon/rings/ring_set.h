@@ -1,7 +1,6 @@
 // All groups on all CPUs: brings them in line with a layout, and keeps them so. Loop thread only.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -18,7 +17,7 @@ class RingSet {
   RingSet(RingClock& clock, LossLog& losses, State& state,
           const EventKernel& kernel = EventKernel::real());
 
-  // Before the first apply(). It touches no event. False if there was none to adopt.
+  // Before the first apply().  False if there was none to adopt.
   bool adopt(State::Inherited& left);
 
   // Replaces the groups that differ from `layout`, and opens those that are missing.
@@ -32,15 +31,13 @@ class RingSet {
   // Closes a kind's groups for a reason, until no reason is left.
   void withhold(GroupKind kind, LossReason reason, const std::string& detail);
   void release(GroupKind kind, LossReason reason, Cpus cpus);
-  // While this holds, traces are stopped on purpose.
-  void excuse_stopped_traces(std::function<bool()> held) { traces_held_ = std::move(held); }
-  // Lets a trace run again after a stop, unless recording is paused.
-  void resume(const Group& group) const;
 
   // Null if there is none.
   Group* find(GroupKind kind, int cpu) const;
   std::vector<Group*> groups() const;
   std::vector<Group*> groups(GroupKind kind) const;
+  // By CPU, the descriptors of a kind's events that BPF writes to.
+  std::map<int, int> bpf_outputs(GroupKind kind) const;
   const Layout& layout() const { return layout_; }
   const Cpus& cpus() const { return cpus_; }
   bool paused() const { return paused_; }
@@ -69,7 +66,7 @@ class RingSet {
   LossLog& losses_;
   State& state_;
   const EventKernel& kernel_;
-  std::function<bool()> traces_held_;
+
   Layout layout_;
   Cpus cpus_;
   std::map<Key, std::unique_ptr<Group>> groups_;

@@ -12,6 +12,7 @@ bool concerns(const v1::Loss& loss, std::string_view source, std::uint32_t cpu) 
 }
 
 std::uint64_t complete_since(const CopiedRing& ring, Bytes records) {
+  if (ring.skipped_since_ns() != 0) return ring.skipped_since_ns();
   if (!ring.records_wrapped()) return ring.opened_ns();
   return records.empty() ? ring.end_ns() : origin_of(records.first(header_of(records).size)).time;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "itrace/v1/snapshot.pb.h"
+#include "lib/base/cgroup.h"
 #include "lib/base/text.h"
 
 namespace itrace {
@@ -24,8 +25,7 @@ bool Selector::is_culprit(const Process* process, std::int32_t pid) const {
 bool Selector::in_scope(const Process* process, const Subject& subject) const {
   if (choice_.scope == Scope::kMachine || is_culprit(process, subject.pid)) return true;
   if (choice_.scope == Scope::kProcess || trigger_cgroup_.empty()) return false;
-  const std::string cgroup = valid_utf8(subject.cgroup);
-  return cgroup == trigger_cgroup_ || cgroup.starts_with(trigger_cgroup_ + "/");
+  return is_within(valid_utf8(subject.cgroup), trigger_cgroup_);
 }
 
 Selector::Verdict Selector::judge(const Process* process, std::int32_t pid, std::int32_t tid) {

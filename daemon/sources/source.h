@@ -1,7 +1,7 @@
 // A history that is kept in rings which are overwritten, and that a snapshot copies.
 #pragma once
 
-#include "daemon/capture/ring_copy.h"
+#include "daemon/capture/ring_part.h"
 #include "daemon/snapshot/history.h"
 
 namespace itrace {

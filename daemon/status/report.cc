@@ -70,7 +70,8 @@ void RingReport::describe_source(const Source& source, std::uint64_t now, v1::So
     ring.set_event_id(event.id());
     ring.set_size_bytes(group->has_trace() ? event.aux().size() : event.data().size());
     ring.set_history_ns(now - std::min(now, start->second));
-    ring.set_state(rings_.paused() ? "paused" : "armed");
+    ring.set_state(group->unarmed ? "unarmed" : "armed");
+    if (rings_.paused()) ring.set_state("paused");
     if (group->fired()) ring.set_state("fired");
     if (group->dead) ring.set_state("dead");
     out.set_buffer_per_cpu(ring.size_bytes());

@@ -22,9 +22,7 @@ struct Surroundings {
   Tracker& tracker;
   const Rules& rules;
   Intake& intake;
-  // What comes in on the request socket. The sender waits, if it cares to, until the last argument
-  // goes.
-  Signal<const itrace_wire_message&, const ucred&, const std::shared_ptr<void>&>& messages;
+  Signal<const SocketMessage&>& messages;  // What comes in on the request socket.
   int probe_program;  // For PERF_EVENT_IOC_SET_BPF on a uprobe, if not negative.
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include "daemon/snapshot/subject_fields.h"
+#include "lib/base/cgroup.h"
 #include "lib/base/service.h"
 
 namespace itrace {
@@ -11,7 +12,7 @@ using Danger = Incident::Danger;
 
 constexpr std::uint64_t kSecond = 1'000'000'000;
 // Users can make cgroups and programs at will, so each but root has a limit across services too.
-constexpr std::uint32_t kServicesPerUser = 10;
+constexpr std::uint32_t kServicesPerUser = 20;
 
 std::int32_t owner_of(std::int32_t tid, std::uint64_t time_ns, const ProcessSet& processes) {
   std::int32_t owner = tid;
@@ -130,7 +131,12 @@ bool Dispatcher::dispatch(Incident incident) {
       (incident.danger == Danger::kSurvivable && chosen != nullptr))
     seen_.note(incident, pid, culprit.process);
   if (chosen == nullptr) return false;
+  // The precaution was taken with less knowledge, or not at all.
+  Holds holds = incident.precaution ? incident.precaution->claim() : Holds{};
+  for (Hold& hold : brake_.stop({chosen->scope, pid, incident.cpu}))
+    holds.push_back(std::move(hold));
   Order order = make_order(incident, culprit, *chosen);
+  order.holds = std::move(holds);
   inspector_.inspect({pid});
   jobs_.trigger(std::move(order), std::move(incident.reporter));
   return true;
@@ -148,10 +154,30 @@ std::int32_t Dispatcher::find_claimed_thread(const Culprit& culprit) const {
   return process->threads.contains(tid) ? tid : subject.pid;
 }
 
+// At least those that the snapshot will keep. The table knows the processes that have gone, and the
+// kernel those that have been moved.
+FindSubjects Dispatcher::subjects_of(const Subject& culprit, Scope scope) const {
+  if (scope == Scope::kMachine) return nullptr;
+  const std::string cgroup = scope == Scope::kCgroup ? culprit.cgroup : "";
+  PidSet known{culprit.pid};
+  if (!cgroup.empty()) {
+    for (const auto& [pid, programs] : tracker_.table().processes().by_pid) {
+      for (const Process& process : programs) {
+        if (process.cgroup && is_within(*process.cgroup, cgroup)) known.insert(pid);
+      }
+    }
+  }
+  return [&proc = proc_, known = std::move(known), cgroup](PidSet& pids) {
+    pids.insert(known.begin(), known.end());
+    return cgroup.empty() || proc.read_members(cgroup, pids);
+  };
+}
+
 Order Dispatcher::make_order(Incident& incident, const Culprit& culprit,
                              const TriggerConfig& config) {
   Order order = jobs_.new_order(incident.kind, incident.time_ns);
   order.set_scope(config.scope);
+  order.find_subjects = subjects_of(culprit.subject, config.scope);
   order.header().set_service(service_of(culprit.subject).name);
 
   v1::Trigger& trigger = *order.header().mutable_trigger();

@@ -4,6 +4,7 @@
 #include "daemon/capture/jobs.h"
 #include "daemon/privacy/guard.h"
 #include "daemon/process/inspector.h"
+#include "daemon/rings/brake.h"
 #include "daemon/triggers/rules.h"
 #include "daemon/triggers/seen_crashes.h"
 
@@ -12,12 +13,13 @@ namespace itrace {
 class Dispatcher {
  public:
   Dispatcher(State& state, const Proc& proc, Tracker& tracker, Inspector& inspector,
-             const PrivacyRules& privacy, const Rules& rules, Jobs& jobs)
+             const PrivacyRules& privacy, const Rules& rules, Brake& brake, Jobs& jobs)
       : proc_(proc),
         tracker_(tracker),
         inspector_(inspector),
         privacy_(privacy),
         rules_(rules),
+        brake_(brake),
         jobs_(jobs),
         seen_(state) {}
 
@@ -39,6 +41,7 @@ class Dispatcher {
   const TriggerConfig* choose(const Incident& incident, const Culprit& culprit);
   bool admit(Rule& rule, const Incident& incident, const Culprit& culprit);
   std::int32_t find_claimed_thread(const Culprit& culprit) const;
+  FindSubjects subjects_of(const Subject& culprit, Scope scope) const;
   Order make_order(Incident& incident, const Culprit& culprit, const TriggerConfig& config);
 
   const Proc& proc_;
@@ -46,6 +49,7 @@ class Dispatcher {
   Inspector& inspector_;
   const PrivacyRules& privacy_;
   const Rules& rules_;
+  Brake& brake_;
   Jobs& jobs_;
   SeenCrashes seen_;
 };

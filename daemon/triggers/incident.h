@@ -9,6 +9,8 @@
 
 namespace itrace {
 
+class Precaution;
+
 // A thread that the kernel caught in the act.
 struct CaughtThread {
   std::int32_t pid = 0;
@@ -48,7 +50,8 @@ struct Incident {
   std::uint64_t registers_abi = 0;
   std::string registers;
   std::string stack;
-  std::shared_ptr<void> reporter;  // A connection that is closed once the rings are copied.
+  std::shared_ptr<void> reporter;          // A connection that is closed once the rings are copied.
+  std::shared_ptr<Precaution> precaution;  // May be null.
 };
 
 }  // namespace itrace

@@ -14,6 +14,8 @@ constexpr auto kRest = std::chrono::milliseconds{10};
 constexpr int kBacklog = 1024;
 // Connections that have not spoken yet. The oldest makes room.
 constexpr std::size_t kMaxSilent = 64;
+// Those that have, and wait for the loop or for a copy.
+constexpr long kMaxHandedOn = 512;
 
 }  // namespace
 
@@ -25,8 +27,7 @@ struct RequestSocket::Silent {
   FdWatch watch;
 };
 
-Result<std::unique_ptr<RequestSocket>> RequestSocket::open(Loop& loop,
-                                                           const std::string& runtime_dir,
+Result<std::unique_ptr<RequestSocket>> RequestSocket::open(const std::string& runtime_dir,
                                                            Handler handler) {
   const std::string path = runtime_dir + "/" ITRACE_REQUEST_SOCKET_NAME;
   // The folder is never removed: containers may have it mounted.
@@ -41,39 +42,48 @@ Result<std::unique_ptr<RequestSocket>> RequestSocket::open(Loop& loop,
     const int cause = errno;
     return fail_errno(cause, "listening on " + path);
   }
-  return std::make_unique<RequestSocket>(loop, path, std::move(listener), std::move(handler));
+  return std::make_unique<RequestSocket>(path, std::move(listener), std::move(handler));
 }
 
-RequestSocket::RequestSocket(Loop& loop, std::string path, UniqueFd listener, Handler handler)
-    : loop_(loop),
-      path_(std::move(path)),
+RequestSocket::RequestSocket(std::string path, UniqueFd listener, Handler handler)
+    : path_(std::move(path)),
       listener_(std::move(listener)),
       handler_(std::move(handler)),
-      rest_(loop) {
+      rest_(thread_.loop()) {
   listen();
+  thread_.start("itraced-request", Urgency::kRealTime);
 }
 
-RequestSocket::~RequestSocket() { ::unlink(path_.c_str()); }
+RequestSocket::~RequestSocket() {
+  thread_.stop();
+  ::unlink(path_.c_str());
+}
 
 void RequestSocket::listen() {
-  watch_.emplace(loop_, listener_.get());
+  watch_.emplace(thread_.loop(), listener_.get());
   watch_->on_readable([this] { accept(); });
 }
 
 void RequestSocket::accept() {
-  watch_.reset();
-  rest_.start(kRest, [this] { listen(); });
-  for (int count = 0; count < kBatch; ++count) {
+  if (const auto now = std::chrono::steady_clock::now(); now - batch_began_ >= kRest) {
+    batch_began_ = now;
+    accepted_ = 0;
+  }
+  for (; accepted_ < kBatch && handed_on_.use_count() <= kMaxHandedOn; ++accepted_) {
     const auto connection = std::make_shared<UniqueFd>(
         ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!*connection) return;
+    if (!*connection && errno == EAGAIN) return;
+    if (!*connection) break;
     if (read(connection)) continue;
     if (silent_.size() >= kMaxSilent) silent_.pop_front();
-    const auto entry = silent_.insert(silent_.end(), std::make_unique<Silent>(loop_, connection));
+    const auto entry =
+        silent_.insert(silent_.end(), std::make_unique<Silent>(thread_.loop(), connection));
     (*entry)->watch.on_readable([this, entry] {
       if (read((*entry)->connection)) silent_.erase(entry);
     });
   }
+  watch_.reset();
+  rest_.start(kRest, [this] { listen(); });
 }
 
 bool RequestSocket::read(const std::shared_ptr<UniqueFd>& connection) {
@@ -85,7 +95,10 @@ bool RequestSocket::read(const std::shared_ptr<UniqueFd>& connection) {
   if (size == sizeof message && message.magic == ITRACE_WIRE_MAGIC &&
       ::getsockopt(connection->get(), SOL_SOCKET, SO_PEERCRED, &sender, &length) == 0 &&
       sender.pid > 0) {
-    handler_(message, sender, connection);
+    handler_({message, sender, std::chrono::steady_clock::now(),
+              std::make_shared<std::pair<std::shared_ptr<UniqueFd>, std::shared_ptr<int>>>(
+                  connection, handed_on_),
+              nullptr});
   }
   return true;
 }

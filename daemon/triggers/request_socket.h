@@ -1,5 +1,5 @@
 // The socket on which libitrace and itrace-crash-hook report. Anybody may connect, and is told
-// nothing. Loop thread only.
+// nothing. A real-time thread of its own listens, so that traces can be stopped at once.
 #pragma once
 
 #include <sys/socket.h>
@@ -8,21 +8,32 @@
 #include <memory>
 #include <optional>
 
-#include "daemon/loop/loop.h"
+#include <chrono>
+
+#include "daemon/loop/threads.h"
 #include "lib/base/fd.h"
 #include "lib/base/request_wire.h"
 
 namespace itrace {
 
+class Precaution;
+
+struct SocketMessage {
+  itrace_wire_message wire;
+  ucred sender;
+  std::chrono::steady_clock::time_point received;
+  std::shared_ptr<void> connection;  // The sender waits, if it cares to, until this goes.
+  std::shared_ptr<Precaution> precaution;
+};
+
 class RequestSocket {
  public:
-  // The sender waits, if it cares to, until `connection` is destroyed.
-  using Handler = std::function<void(const itrace_wire_message&, const ucred& sender,
-                                     std::shared_ptr<void> connection)>;
+  // Called on the socket's thread.
+  using Handler = std::function<void(SocketMessage)>;
 
-  static Result<std::unique_ptr<RequestSocket>> open(Loop& loop, const std::string& runtime_dir,
+  static Result<std::unique_ptr<RequestSocket>> open(const std::string& runtime_dir,
                                                      Handler handler);
-  RequestSocket(Loop& loop, std::string path, UniqueFd listener, Handler handler);
+  RequestSocket(std::string path, UniqueFd listener, Handler handler);
   ~RequestSocket();
 
  private:
@@ -33,12 +44,16 @@ class RequestSocket {
   // False if the sender has said nothing yet.
   bool read(const std::shared_ptr<UniqueFd>& connection);
 
-  Loop& loop_;
+  LoopThread thread_;
   std::string path_;
   UniqueFd listener_;
   Handler handler_;
   std::optional<FdWatch> watch_;
   Timer rest_;
+  std::chrono::steady_clock::time_point batch_began_;
+  int accepted_ = 0;  // In this batch.
+  // Each connection that has been handed on shares this, which so counts them.
+  std::shared_ptr<int> handed_on_ = std::make_shared<int>();
   std::list<std::unique_ptr<Silent>> silent_;
 };
 

@@ -16,6 +16,7 @@ void Rules::configure(const std::map<std::string, TriggerConfig>& triggers) {
     if (!rule) rule = std::make_shared<Rule>();
     if (!rule->temporary) rule->config = config;
   }
+  note_scopes();
 }
 
 Result<RulePtr> Rules::add(TriggerConfig config) {
@@ -31,6 +32,7 @@ Result<RulePtr> Rules::add(TriggerConfig config) {
   const RulePtr rule = rules_[config.name] = std::make_shared<Rule>();
   rule->config = std::move(config);
   rule->temporary = true;
+  note_scopes();
   return rule;
 }
 
@@ -41,14 +43,19 @@ Result<> Rules::remove(const std::string& name) {
                 "see `itracectl trigger list`");
   }
   if (!entry.mapped()->temporary) removed_.insert(name);
-
+  note_scopes();
   return {};
 }
 
-bool Rules::watches(TriggerKind kind) const {
-  return std::any_of(rules_.begin(), rules_.end(), [&](const auto& entry) {
-    return entry.second->config.enabled && entry.second->config.on == kind;
-  });
+void Rules::note_scopes() {
+  for (const TriggerKind kind : kDetectedKinds) {
+    std::optional<Scope> widest;
+    for (const auto& [name, rule] : rules_) {
+      if (rule->config.enabled && rule->config.on == kind)
+        widest = std::max(widest, std::optional{rule->config.scope});
+    }
+    scopes_.at(static_cast<std::size_t>(kind)) = widest;
+  }
 }
 
 bool Rules::wants_handled_signals() const {

@@ -15,7 +15,15 @@ Detector& Triggers::detector_of(const Rule& rule) const {
 }
 
 Result<> Triggers::start(const std::string& runtime_dir) {
-  ITRACE_TRY(socket, RequestSocket::open(around_.loop, runtime_dir, std::cref(around_.messages)));
+  const auto hand_on = [this](SocketMessage message) {
+    const bool crash = message.wire.kind == ITRACE_WIRE_CRASH;
+    message.precaution =
+        around_.intake.take_precaution(crash ? TriggerKind::kCrash : TriggerKind::kRequest,
+                                       crash ? message.wire.pid : message.sender.pid, std::nullopt,
+                                       {Payer::Kind::kUser, message.sender.uid});
+    around_.loop.post([this, message = std::move(message)] { around_.messages(message); });
+  };
+  ITRACE_TRY(socket, RequestSocket::open(runtime_dir, hand_on));
   socket_ = std::move(socket);
   for (const auto& detector : detectors_) detector->start();
   return {};

@@ -71,4 +71,8 @@ std::string cgroup_of(std::string_view proc_text) {
   return std::string{legacy};
 }
 
+bool is_within(std::string_view path, std::string_view cgroup) {
+  return path.starts_with(cgroup) && (path.size() == cgroup.size() || path[cgroup.size()] == '/');
+}
+
 }  // namespace itrace

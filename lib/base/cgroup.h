@@ -26,4 +26,7 @@ CgroupNames cgroup_names(std::string_view path);
 // hierarchy, and falls back to the legacy ones where that puts the process in its root.
 std::string cgroup_of(std::string_view proc_text);
 
+// Whether `path` is `cgroup` or lies below it. Nothing lies below "/", which is no service.
+bool is_within(std::string_view path, std::string_view cgroup);
+
 }  // namespace itrace

@@ -63,7 +63,7 @@ int EventKernel::control(int fd, unsigned long request, std::uintptr_t argument)
 
 EventKernel::Reading EventKernel::read(int fd) const {
   Reading reading;
-  return ::read(fd, &reading, sizeof reading) == sizeof reading ? reading : Reading{};
+  return ::read(fd, &reading, sizeof reading) > 0 ? reading : Reading{};
 }
 
 bool EventSpec::operator==(const EventSpec& other) const {
@@ -76,7 +76,7 @@ Result<PerfEvent> PerfEvent::open(EventSpec spec, int cpu, const PerfEvent* lead
   PerfEvent event;
   event.kernel_ = &kernel;
   perf_event_attr attr = spec.attr;
-  attr.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING;
+  attr.read_format |= PERF_FORMAT_TOTAL_TIME_RUNNING;
   event.fd_.reset(kernel.open(attr, cpu, leader != nullptr ? leader->fd() : -1));
   if (!event.fd_) {
     const int cause = errno;
@@ -157,6 +157,15 @@ void PerfEvent::disable() const { control(PERF_EVENT_IOC_DISABLE); }
 
 void PerfEvent::arm_once() const {
   control(PERF_EVENT_IOC_REFRESH, 1);
+  restart();
+}
+
+void PerfEvent::run_on() const {
+  enable();
+  restart();
+}
+
+void PerfEvent::restart() const {
   // On some kernels from 6.17 on, a tracepoint that has used up its limit stays deaf until this
   // restarts it.
   std::uint64_t period = 1;
@@ -174,6 +183,12 @@ Result<> PerfEvent::redirect_to(const PerfEvent& target) const {
     return fail_errno(errno, "sharing a ring");
   }
   return {};
+}
+
+std::uint32_t PerfEvent::count_programs() const {
+  perf_event_query_bpf query{};
+  control(PERF_EVENT_IOC_QUERY_BPF, address_of(&query));
+  return query.prog_cnt;
 }
 
 perf_event_mmap_page& PerfEvent::page() const {

@@ -15,7 +15,7 @@ enum class EventRole : std::uint32_t {
   kLeader = 1,      // The crash tracepoint, or a dummy in its place, that the main event follows.
   kRedirected = 2,  // Writes into the main event's ring.
   kDoorbell = 3,    // Wakes the daemon at the first new mapping.
-  kNudge = 4,       // Makes the kernel schedule the group anew; see Group::start().
+  kNudge = 4,       // Makes the kernel schedule the group anew; see Group::switch_events().
 };
 
 struct EventSpec {
@@ -35,6 +35,7 @@ class EventKernel {
   struct Reading {
     std::uint64_t count = 0;
     std::uint64_t running_ns = 0;
+    std::uint64_t lost = 0;  // Records that found no room, if its attr has PERF_FORMAT_LOST.
   };
 
   static const EventKernel& real();
@@ -69,10 +70,14 @@ class PerfEvent {
   // Enables the event until its next hit. The kernel adds to the limit, so an event that is still
   // armed must not be armed again.
   void arm_once() const;
+  // Enables an event that has had its hit, with no limit.
+  void run_on() const;
   Reading read() const;
 
   void discard_output(bool discard) const;
   Result<> redirect_to(const PerfEvent& target) const;
+  // How many BPF programs other tools have put on its tracepoint. Each can drop the hits.
+  std::uint32_t count_programs() const;
 
   Bytes data() const { return data_.bytes().subspan(kPageSize); }
   Bytes aux() const { return aux_.bytes(); }
@@ -91,6 +96,7 @@ class PerfEvent {
  private:
   bool control(unsigned long request, std::uintptr_t argument = 0) const;
   Result<> identify();
+  void restart() const;
   Result<> map_data(std::uint64_t bytes);
   Result<> map_aux();
   perf_event_mmap_page& page() const;

@@ -74,9 +74,11 @@ enum PtInfoWord : std::uint8_t {
   kPtTimeZero = 3,
   kPtHasTimeZero = 4,
   kPtSnapshotMode = 8,
+  kPtMtcMask = 10,
   kPtMtcPeriodMask = 11,
   kPtRatioNumerator = 12,
   kPtRatioDenominator = 13,
+  kPtCycleMask = 14,
   kPtNominalRatio = 15,
 };
 

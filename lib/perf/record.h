@@ -23,6 +23,9 @@ inline constexpr std::uint32_t kAttrSize = 128;
 perf_event_attr base_attr(std::uint32_t type, std::uint64_t config);
 inline Bytes attr_bytes(const perf_event_attr& attr) { return object_bytes(attr).first(kAttrSize); }
 perf_event_attr attr_from(std::string_view bytes);
+inline bool is_bpf_output(const perf_event_attr& attr) {
+  return attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_BPF_OUTPUT;
+}
 
 // How the TSC becomes the perf clock.
 struct TimeConversion {
@@ -36,6 +39,8 @@ struct TimeConversion {
     return zero + (tsc >> shift) * multiplier + (low * multiplier >> shift);
   }
 };
+
+inline std::uint64_t read_tsc() { return __builtin_ia32_rdtsc(); }
 
 // How many of the fields in `mask` an attr's `bits` ask for.
 inline std::size_t count_fields(std::uint64_t bits, std::uint64_t mask) {

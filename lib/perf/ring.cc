@@ -30,19 +30,9 @@ bool restore_header(const perf_event_attr& attr, std::uint64_t event_id, std::st
   return true;
 }
 
-}  // namespace
-
-void read_forward(Bytes ring, std::uint64_t tail, std::uint64_t head, std::string& out) {
-  const std::size_t size = std::min<std::uint64_t>(head - tail, ring.size());
-  const std::size_t start = tail & (ring.size() - 1);
-  const std::size_t before_end = std::min(size, ring.size() - start);
-  out += text_of(ring.subspan(start, before_end));
-  out += text_of(ring.first(size - before_end));
-}
-
-bool walk_backward(Bytes ring, std::uint64_t head,
-                   const std::function<void(Bytes, std::size_t)>& visit,
-                   const perf_event_attr* attr) {
+// Returns the distance that it came.
+template <typename GoOn>
+std::size_t walk(Bytes ring, std::uint64_t head, const perf_event_attr* attr, const GoOn& go_on) {
   const std::uint64_t written = -head;
   const std::size_t held = std::min<std::uint64_t>(written, ring.size());
   std::string straddler;
@@ -68,9 +58,33 @@ bool walk_backward(Bytes ring, std::uint64_t head,
     }
     if (repairs) event_id = load<SampleHead>(record, 0).event_id;
     distance += record.size();
-    visit(record, distance);
+    if (!go_on(record, distance)) break;
   }
-  return written > distance;
+  return distance;
+}
+
+}  // namespace
+
+void read_forward(Bytes ring, std::uint64_t tail, std::uint64_t head, std::string& out) {
+  const std::size_t size = std::min<std::uint64_t>(head - tail, ring.size());
+  const std::size_t start = tail & (ring.size() - 1);
+  const std::size_t before_end = std::min(size, ring.size() - start);
+  out += text_of(ring.subspan(start, before_end));
+  out += text_of(ring.first(size - before_end));
+}
+
+bool walk_backward(Bytes ring, std::uint64_t head,
+                   const std::function<void(Bytes, std::size_t)>& visit,
+                   const perf_event_attr* attr) {
+  return -head > walk(ring, head, attr, [&](Bytes record, std::size_t distance) {
+    visit(record, distance);
+    return true;
+  });
+}
+
+void search_backward(Bytes ring, std::uint64_t head, const perf_event_attr& attr,
+                     const std::function<bool(Bytes, std::size_t)>& go_on) {
+  walk(ring, head, &attr, go_on);
 }
 
 BackwardCopy copy_backward(Bytes ring, std::uint64_t head, const perf_event_attr& attr,
@@ -105,9 +119,13 @@ bool aux_wrapped(Bytes ring, std::uint64_t head) {
   return std::any_of(end.begin(), end.end(), [](std::uint8_t byte) { return byte != 0; });
 }
 
+std::size_t aux_held(Bytes ring, std::uint64_t head) {
+  return aux_wrapped(ring, head) ? ring.size() : head & (ring.size() - 1);
+}
+
 Bytes copy_aux(Bytes ring, std::uint64_t head, MutableBytes out) {
   const std::size_t split = head & (ring.size() - 1);
-  const std::size_t older = aux_wrapped(ring, head) ? ring.size() - split : 0;
+  const std::size_t older = aux_held(ring, head) - split;
   out = out.first(older + split);
   std::memcpy(out.data(), ring.data() + split, older);
   std::memcpy(out.data() + older, ring.data(), split);

@@ -22,6 +22,10 @@ bool walk_backward(Bytes ring, std::uint64_t head,
                    const std::function<void(Bytes record, std::size_t distance)>& visit,
                    const perf_event_attr* attr = nullptr);
 
+// The same walk, for as long as `go_on` says.
+void search_backward(Bytes ring, std::uint64_t head, const perf_event_attr& attr,
+                     const std::function<bool(Bytes record, std::size_t distance)>& go_on);
+
 struct BackwardCopy {
   Bytes records;  // Oldest first, at the end of the buffer.
   bool wrapped = false;
@@ -38,6 +42,7 @@ BackwardCopy copy_backward(Bytes ring, std::uint64_t head, const perf_event_attr
 // In overwrite mode the AUX head is an offset with no lap count. Pages start zeroed, so trace at
 // the ring's very end shows that it has wrapped.
 bool aux_wrapped(Bytes ring, std::uint64_t head);
+std::size_t aux_held(Bytes ring, std::uint64_t head);
 
 // Copies a stopped AUX ring, oldest byte first, and returns the bytes used of `out`.
 Bytes copy_aux(Bytes ring, std::uint64_t head, MutableBytes out);

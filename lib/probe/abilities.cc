@@ -15,6 +15,9 @@ Abilities Abilities::discover(bool clock_follows_tsc) {
   EventSpec probe = dummy_spec(EventRole::kMain, 0);
   probe.attr.sample_type |= PERF_SAMPLE_CGROUP;
   abilities.cgroup_ids = perf_cgroup_root() && try_event(probe, -1);
+  probe = dummy_spec(EventRole::kMain, 0);
+  probe.attr.read_format = PERF_FORMAT_LOST;
+  abilities.lost_counts = try_event(probe, -1).has_value();
   if (abilities.tracepoints.signal_deliver) {  // Lockdown or a security module may forbid it.
     probe = notice_spec(PERF_TYPE_TRACEPOINT, abilities.tracepoints.signal_deliver->id, 0,
                         abilities.cgroup_ids);

@@ -9,7 +9,9 @@ namespace itrace {
 struct Abilities {
   Result<PtPmu> pt;
   Tracepoints tracepoints;
-  bool cgroup_ids = false;  // Samples can name their cgroup.
+  bool cgroup_ids = false;   // Samples can name their cgroup.
+  bool lost_counts = false;  // An event can be asked how many records it has lost.
+  bool bpf_notices = false;  // Set by whoever has loaded the BPF program that reports crashes.
 
   static Abilities discover(bool clock_follows_tsc);
 };

@@ -82,6 +82,11 @@ class BlockChunkDecoder final : public ChunkDecoder {
     config.flags.variant.block.end_on_jump = 1;
     decoder_.reset(pt_blk_alloc_decoder(&config));
     if (!decoder_) throw std::bad_alloc();
+    stamps_.clear();
+    if (!setup_.keeps_time) {
+      for (const std::uint64_t tsc : list_tscs(Bytes{buffer_}.subspan(kHeadroom)))
+        stamps_.push_back(setup_.time_of(whole_tsc(tsc, chunk.reference_tsc)));
+    }
     scanner_.reset();
     returns_.clear();
     branch_ = {};
@@ -226,7 +231,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
     switch (event.type) {
       case ptev_enabled:
         reach(event.variant.enabled.ip);
-        return attribute();
+        return attribute_entry(next_ip_);
       case ptev_disabled: {
         const bool returns = branch_.kind == ptic_call || branch_.kind == ptic_far_call;
         if (returns || !has_ip) branch_.kind = ptic_other;
@@ -273,7 +278,8 @@ class BlockChunkDecoder final : public ChunkDecoder {
     if (interrupted != nullptr) gap_for_loss();
     returns_.clear();
     if (event.has_tsc != 0) set_clock(event.tsc);
-    const bool wanted = attribute();
+    const bool wanted =
+        event.ip_suppressed != 0 ? attribute() : attribute_entry(event.variant.overflow.ip);
     if (event.ip_suppressed != 0) return true;
     if (thread_ != interrupted) lost_ = Gap::Reason::kOverflow;
     return wanted;
@@ -322,7 +328,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
     while (const auto anchor = scanner_->next()) {
       if (anchor->end + kHeadroom <= failed_at) continue;
       if (const auto tsc = scanner_->tsc()) set_clock(*tsc);
-      if (!attribute()) continue;
+      if (!(anchor->is_psb ? attribute() : attribute_entry(anchor->ip))) continue;
       if (view_.code(anchor->ip).empty()) {
         next_ip_ = anchor->ip;
         if (std::exchange(stopped, thread_) != thread_) report(-pte_nomap);
@@ -398,6 +404,27 @@ class BlockChunkDecoder final : public ChunkDecoder {
     return !thread_->process->omitted;
   }
 
+  // The same where a thread comes back from the kernel. A trace that does not keep time says only
+  // that this is before its next timestamp. False too if that leaves the thread in doubt.
+  bool attribute_entry(std::uint64_t ip) {
+    const TraceStream& stream = *chunk_->stream;
+    if (setup_.keeps_time || stream.cpu < 0 || sideband_time(time_) == kForever) return attribute();
+    const auto next =
+        std::find_if(stamps_.begin(), stamps_.end(), [&](Time stamp) { return stamp > time_; });
+    const Time end = recording_.manifest ? std::min(stream.end, chunk_->end) : chunk_->end;
+    const auto owners = possible_owners(stream, time_, next != stamps_.end() ? *next : end, ip);
+    if (owners.size() == 1) time_ = std::min(owners[0].first, chunk_->end);
+    if (owners.size() <= 1) return attribute();
+    stop(0);
+    for (const auto& [time, thread] : owners) {
+      thread_ = thread;
+      if (!thread->process->omitted)
+        gap(Gap::Reason::kNotRecorded,
+            "not recorded: the trace has too few times to tell whose it is");
+    }
+    return false;
+  }
+
   // Another thread may have mapped code since this one was last in the kernel.
   bool catch_up(std::uint64_t ip) {
     if (view_.segment(ip) != nullptr) return false;
@@ -428,6 +455,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
   std::unique_ptr<pt_block_decoder, void (*)(pt_block_decoder*)> decoder_{nullptr,
                                                                           pt_blk_free_decoder};
   std::optional<PacketScanner> scanner_;
+  std::vector<Time> stamps_;  // The chunk's timestamps, if the trace does not keep time.
   int status_after_resuming_ = 0;
 
   const Thread* thread_ = nullptr;

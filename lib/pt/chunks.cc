@@ -80,6 +80,33 @@ const Thread& owner_at(const Recording& recording, const TraceStream& stream, Ti
   return *owner_entry(stream, time)->second;
 }
 
+std::vector<std::pair<Time, const Thread*>> possible_owners(const TraceStream& stream, Time from,
+                                                            Time to, std::uint64_t ip) {
+  constexpr std::size_t kEnough = 64;
+  std::vector<std::pair<Time, const Thread*>> ran;
+  std::vector<std::pair<Time, const Thread*>> possible;
+  const auto add = [](auto& list, Time start, const Thread* thread) {
+    if (std::none_of(list.begin(), list.end(),
+                     [&](const auto& entry) { return entry.second == thread; }))
+      list.emplace_back(start, thread);
+  };
+  for (auto entry = owner_entry(stream, from);
+       entry != stream.owners.end() && entry->first <= to && possible.size() < kEnough; ++entry) {
+    const Thread& thread = *entry->second;
+    if (thread.tid == 0) continue;
+    const Time start = std::max(from, entry->first);
+    const Time end =
+        std::next(entry) != stream.owners.end() ? std::min(to, std::next(entry)->first) : to;
+    if (ran.size() < kEnough) add(ran, start, &thread);
+    // Nothing is known of the code of a thread that is unknown or left out.
+    if (thread.tid < 0 || thread.process->omitted ||
+        thread.process->space_at(end).find(ip) != nullptr) {
+      add(possible, start, &thread);
+    }
+  }
+  return possible.empty() ? ran : possible;
+}
+
 bool may_hold(const Recording& recording, const TraceStream& stream, const Filter& filter) {
   return wants_tid(recording, stream.owners.front().second->tid, filter) ||
          std::any_of(stream.owners.begin(), stream.owners.end(),

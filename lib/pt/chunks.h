@@ -29,6 +29,11 @@ std::vector<Chunk> cut_into_chunks(const TraceSetup& setup, const TraceStream& s
 // The thread whose instructions the stream holds at `time`. kForever stands for an unknown time.
 const Thread& owner_at(const Recording& recording, const TraceStream& stream, Time time);
 
+// For a trace that does not keep time: the threads that can have begun to run at `ip` at some
+// moment between the two times, each with the earliest such moment.
+std::vector<std::pair<Time, const Thread*>> possible_owners(const TraceStream& stream, Time from,
+                                                            Time to, std::uint64_t ip);
+
 // Whether the stream may hold a thread that `filter` wants, at any time.
 bool may_hold(const Recording& recording, const TraceStream& stream, const Filter& filter);
 

@@ -1,6 +1,7 @@
 #include "lib/recording/packet_scanner.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <new>
 
@@ -63,6 +64,24 @@ std::optional<SyncPoint> read_sync_point(Bytes trace, std::size_t offset) {
   return std::nullopt;
 }
 
+// libipt knows the CPUs that were out when it was released. Those that came later have kept the
+// errata of their line, and a workaround costs a CPU that does not need it nothing.
+pt_errata errata_of(const TraceSetup& setup) {
+  pt_errata errata{};
+  if (!setup.intel) return errata;
+  const pt_cpu cpu{pcv_intel, setup.family, setup.model, setup.stepping};
+  if (pt_cpu_errata(&errata, &cpu) >= 0) return errata;
+  const auto is_one_of = [&](std::initializer_list<int> models) {
+    return setup.family == 6 &&
+           std::find(models.begin(), models.end(), setup.model) != models.end();
+  };
+  const bool is_atom = is_one_of({0xaf, 0xb6, 0xdd});
+  const bool is_server = setup.family == 19 || is_one_of({0x8f, 0xad, 0xae, 0xcf});
+  errata.bdm70 = errata.skd022 = is_atom ? 0 : 1;
+  errata.apl11 = is_server ? 0 : 1;
+  return errata;
+}
+
 std::optional<std::uint64_t> last_tsc(const TraceSetup& setup, Bytes trace) {
   for (std::size_t tail = 4096;; tail *= 4) {
     const std::size_t from = trace.size() - std::min(tail, trace.size());
@@ -80,11 +99,8 @@ std::optional<std::uint64_t> last_tsc(const TraceSetup& setup, Bytes trace) {
 
 pt_config make_pt_config(const TraceSetup& setup, Bytes trace) {
   pt_config config = bare_config(trace);
-  if (setup.intel) {
-    config.cpu = {pcv_intel, setup.family, setup.model, setup.stepping};
-    // A CPU that libipt does not know has no errata that it could work around.
-    if (pt_cpu_errata(&config.errata, &config.cpu) < 0) config.errata = {};
-  }
+  if (setup.intel) config.cpu = {pcv_intel, setup.family, setup.model, setup.stepping};
+  config.errata = errata_of(setup);
   config.cpuid_0x15_eax = setup.tsc_ratio_denominator;
   config.cpuid_0x15_ebx = setup.tsc_ratio_numerator;
   config.mtc_freq = setup.mtc_period;
@@ -114,6 +130,15 @@ std::optional<SyncPoint> find_sync_point(Bytes trace, std::size_t from) {
   return std::nullopt;
 }
 
+std::vector<std::uint64_t> list_tscs(Bytes trace) {
+  std::vector<std::uint64_t> values;
+  const auto decoder = open_packets(trace);
+  for (pt_packet packet{}; pt_pkt_next(decoder.get(), &packet, sizeof(packet)) > 0;) {
+    if (packet.type == ppt_tsc) values.push_back(packet.payload.tsc.tsc);
+  }
+  return values;
+}
+
 void measure_stream(const TraceSetup& setup, TraceStream& stream) {
   for (const TraceStream::Piece& piece : stream.pieces) {
     const auto point = find_sync_point(piece.bytes, 0);
@@ -138,7 +163,10 @@ void measure_stream(const TraceSetup& setup, TraceStream& stream) {
 }
 
 PacketScanner::PacketScanner(const TraceSetup& setup, Bytes trace)
-    : setup_(setup), trace_(trace), decoder_(open_packets(trace)) {}
+    : setup_(setup),
+      trace_(trace),
+      psb_may_precede_enable_(errata_of(setup).bdm70 != 0),
+      decoder_(open_packets(trace)) {}
 
 bool PacketScanner::read(pt_packet& packet) {
   for (;;) {
@@ -163,7 +191,7 @@ std::optional<PacketScanner::Anchor> PacketScanner::next() {
         header_has_ip = false;
         break;
       case ppt_psbend:
-        if (in_header && header_has_ip) return anchor();
+        if (in_header && header_has_ip && !enable_follows()) return anchor(true);
         in_header = false;
         break;
       case ppt_ovf:
@@ -197,10 +225,24 @@ std::optional<PacketScanner::Anchor> PacketScanner::next() {
   return std::nullopt;
 }
 
-PacketScanner::Anchor PacketScanner::anchor() const {
+PacketScanner::Anchor PacketScanner::anchor(bool is_psb) const {
   std::uint64_t offset = 0;
   pt_pkt_get_offset(decoder_.get(), &offset);
-  return {last_ip_, offset};
+  return {last_ip_, offset, is_psb};
+}
+
+// Erratum BDM70: a PSB just before tracing is enabled may have an IP, though no code runs yet.
+bool PacketScanner::enable_follows() {
+  if (!psb_may_precede_enable_) return false;
+  const std::size_t end = anchor().end;
+  constexpr std::array kSilent{ppt_pad, ppt_tsc, ppt_tma,  ppt_cbr, ppt_mtc,
+                               ppt_cyc, ppt_pip, ppt_vmcs, ppt_mode};
+  pt_packet packet{};
+  while (pt_pkt_next(decoder_.get(), &packet, sizeof(packet)) > 0 &&
+         std::find(kSilent.begin(), kSilent.end(), packet.type) != kSilent.end()) {
+  }
+  pt_pkt_sync_set(decoder_.get(), end);
+  return packet.type == ppt_tip_pge;
 }
 
 void PacketScanner::keep_time(const pt_packet& packet) {

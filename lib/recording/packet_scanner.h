@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "lib/base/bytes.h"
 #include "lib/recording/recording.h"
@@ -33,6 +34,9 @@ struct SyncPoint {
 // The first intact one at or after `from`.
 std::optional<SyncPoint> find_sync_point(Bytes trace, std::size_t from);
 
+// The values of all TSC packets, up to the first packet that is damaged.
+std::vector<std::uint64_t> list_tscs(Bytes trace);
+
 // Sets the stream's start and end from its first and last timing packets.
 void measure_stream(const TraceSetup& setup, TraceStream& stream);
 
@@ -43,6 +47,7 @@ class PacketScanner {
   struct Anchor {
     std::uint64_t ip = 0;
     std::size_t end = 0;  // The offset after its packet.
+    bool is_psb = false;  // And so it has a time of its own.
   };
 
   static constexpr std::size_t kMaxReturns = 64;
@@ -64,10 +69,12 @@ class PacketScanner {
   bool read(pt_packet& packet);
   void keep_time(const pt_packet& packet);
   bool update_ip(const pt_packet_ip& packet);
-  Anchor anchor() const;
+  Anchor anchor(bool is_psb = false) const;
+  bool enable_follows();
 
   const TraceSetup& setup_;
   Bytes trace_;
+  bool psb_may_precede_enable_;
   std::unique_ptr<pt_packet_decoder, void (*)(pt_packet_decoder*)> decoder_;
   std::uint64_t last_ip_ = 0;
   pt_packet_mode_exec mode_ = pt_set_exec_mode(ptem_64bit);

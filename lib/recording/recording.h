@@ -135,6 +135,9 @@ struct TraceSetup {
   std::uint8_t model = 0;
   std::uint8_t stepping = 0;
   std::uint8_t mtc_period = 0;
+  // It has MTC or CYC packets. Without them the time is told only now and then, and not at each
+  // return to user space.
+  bool keeps_time = true;
   std::uint8_t nominal_ratio = 0;
   std::uint32_t tsc_ratio_numerator = 0;
   std::uint32_t tsc_ratio_denominator = 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <google/protobuf/util/json_util.h>
+#include <algorithm>
 
 #include "itrace/v1/snapshot.pb.h"
 #include "lib/base/folder.h"
@@ -62,6 +63,7 @@ void clear_api_fields(v1::Snapshot& manifest) {
   manifest.clear_pinned();
   manifest.clear_damaged();
   manifest.clear_damage();
+  manifest.clear_omitted_entries();
 }
 
 Failure malformed(std::string_view why) {
@@ -133,6 +135,26 @@ void summarize(v1::Snapshot& manifest) {
   lists.mutable_code()->Swap(manifest.mutable_code());
   lists.mutable_missing_code()->Swap(manifest.mutable_missing_code());
   if (manifest.root_only()) manifest.mutable_trigger()->clear_registers();
+}
+
+void abridge(v1::Snapshot& manifest, std::size_t bytes) {
+  while (manifest.ByteSizeLong() > bytes) {
+    const int longest =
+        std::max({manifest.coverage_size(), manifest.losses_size(), manifest.processes_size(),
+                  manifest.code_size(), manifest.missing_code_size()});
+    if (longest == 0) return;
+    const int kept = longest * 7 / 8;
+    const auto shorten = [&](auto* list) {
+      const int excess = std::max(list->size() - kept, 0);
+      list->DeleteSubrange(list->size() - excess, excess);
+      manifest.set_omitted_entries(manifest.omitted_entries() + static_cast<std::uint64_t>(excess));
+    };
+    shorten(manifest.mutable_coverage());
+    shorten(manifest.mutable_losses());
+    shorten(manifest.mutable_processes());
+    shorten(manifest.mutable_code());
+    shorten(manifest.mutable_missing_code());
+  }
 }
 
 }  // namespace itrace

@@ -45,5 +45,8 @@ Result<> read_manifest(int dir, v1::Snapshot& manifest);
 
 // Clears the lists that grow with the machine: coverage, losses, processes, code and missing code.
 void summarize(v1::Snapshot& manifest);
+// Shortens the longest of those lists until the message has at most so many bytes, and counts what
+// it leaves off. The processes that matter most come first.
+void abridge(v1::Snapshot& manifest, std::size_t bytes);
 
 }  // namespace itrace

@@ -114,8 +114,8 @@ def _attr(kind, config, sample_type=SAMPLE_TYPE, period=1):
 class PerfData:
     """A TSC tick is a nanosecond."""
 
-    def __init__(self):
-        self.attrs = [(_attr(PT_TYPE, 0x400), PT_ID),
+    def __init__(self, mtc=True):
+        self.attrs = [(_attr(PT_TYPE, 0x400 | mtc * 0x200), PT_ID),
                       (_attr(1, 0, SAMPLE_TYPE | CALLCHAIN, 1000), CLOCK_ID),
                       (_attr(1, 9), DUMMY_ID)]
         self.records = []

@@ -20,6 +20,7 @@ Colour colour_of(const std::string& state) {
 std::string describe_crash_detection(const v1::Status& status) {
   static const std::map<std::string, std::string> meanings{
       {"freeze", "frozen in the kernel at the fault"},
+      {"notice", "reported by the kernel at the fault"},
       {"connector", "seen through the kernel's process events"},
       {"hook", "seen only through itrace-crash-hook"},
       {"off", "not caught"}};

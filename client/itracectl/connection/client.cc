@@ -164,7 +164,8 @@ const std::string& Client::host() const { return impl_->host; }
 
 Result<v1::Status> Client::status() { return impl_->call(&Stub::GetStatus, {}); }
 
-Result<v1::Snapshot> Client::take(const v1::TakeSnapshotRequest& request) {
+Result<v1::Snapshot> Client::take(v1::TakeSnapshotRequest request) {
+  request.set_whole(true);
   return impl_->call(&Stub::TakeSnapshot, request, std::chrono::seconds{request.after().seconds()});
 }
 
@@ -184,6 +185,7 @@ Result<v1::ListSnapshotsResponse> Client::list(v1::ListSnapshotsRequest request)
 Result<v1::Snapshot> Client::get(const std::string& id) {
   v1::GetSnapshotRequest request;
   request.set_id(valid_utf8(id));
+  request.set_whole(true);
   return impl_->call(&Stub::GetSnapshot, request);
 }
 

@@ -24,7 +24,7 @@ class Client {
   const std::string& host() const;
 
   Result<v1::Status> status();
-  Result<v1::Snapshot> take(const v1::TakeSnapshotRequest& request);
+  Result<v1::Snapshot> take(v1::TakeSnapshotRequest request);
   // Every page.
   Result<v1::ListSnapshotsResponse> list(v1::ListSnapshotsRequest request);
   Result<v1::Snapshot> get(const std::string& id);

@@ -160,9 +160,10 @@ Finding describe_crash_detection(const std::string& method, const std::string& w
   const char* name = "crashes";
   if (method == "freeze") return {name, kOk, "the kernel freezes the history at the fatal signal"};
   const char* how =
-      method == "connector" ? "seen through process events, a moment after the fatal signal"
-      : method == "hook"    ? "seen only through itrace-crash-hook, as the core is dumped"
-                            : "not seen";
+      method == "notice"      ? "reported by the kernel at the fatal signal"
+      : method == "connector" ? "seen through process events, a moment after the fatal signal"
+      : method == "hook"      ? "seen only through itrace-crash-hook, as the core is dumped"
+                              : "not seen";
   return {name, kLimited, why.empty() ? how : fmt::format("{}: {}", how, why), remedy};
 }
 

@@ -9,7 +9,7 @@
 
 namespace itrace::api {
 
-// Loop thread only. Nothing here waits, so one caller's slow answer holds up no other.
+// For the bus's thread only. Nothing here waits, so one caller's slow answer holds up no other.
 class BusAuthority {
  public:
   struct Request {

@@ -48,7 +48,7 @@ struct BusPeer {
 inline constexpr BusPeer kBusDriver{"org.freedesktop.DBus", "/org/freedesktop/DBus",
                                     "org.freedesktop.DBus"};
 
-// Loop thread only, but for open(). No other method blocks or throws.
+// For the bus's thread only, but for open(). No other method blocks or throws.
 class BusConnection {
  public:
   using Writer = std::function<void(sdbus::Message&)>;

@@ -9,7 +9,7 @@
 
 namespace itrace::api {
 
-// Loop thread only. It uses a socket, since a pipe's reader can make its writer block.
+// For the bus's thread only. It uses a socket, since a pipe's reader can make its writer block.
 class Feeder {
  public:
   // `started` gets the client's end. With `await_first`, that waits for the stream's first message,

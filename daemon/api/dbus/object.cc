@@ -9,10 +9,15 @@ namespace itrace::api {
 namespace {
 
 constexpr BusPeer kSelf{"org.itrace.Recorder1", "/org/itrace/Recorder1", "org.itrace.Recorder1"};
-// Responses are converted on the loop, so they are kept small.
+// A response is converted in one go, so it is kept small.
 constexpr std::size_t kMaxResponseBytes = kMiB;
 constexpr std::chrono::seconds kNameRetryDelay{10};
 constexpr std::uint32_t kPrimaryOwner = 1;
+// Clients give up on a call after this long, unless they have chosen otherwise.
+constexpr std::chrono::seconds kCallTimeout{25};
+constexpr std::chrono::seconds kPatience{20};
+// Long enough for the bus and polkit to answer, and not for somebody to type a password.
+constexpr std::chrono::milliseconds kLongestAnticipation{250};
 
 std::string to_bytes(v1::SnapshotChunk& chunk) { return std::move(*chunk.mutable_data()); }
 
@@ -43,7 +48,11 @@ BusObject::BusObject(const Context& context, std::unique_ptr<BusConnection> bus,
       bus_(std::move(bus)),
       mailbox_(context.loop),
       authority_(*bus_, context.group),
-      sleep_(*bus_, std::bind_front(&RecorderControl::prepare_for_sleep, &context.recorder)),
+      sleep_(*bus_,
+             [&loop = context.recorder_loop, &recorder = context.recorder](
+                 bool sleeping, const std::shared_ptr<void>& delay) {
+               loop.post([&recorder, sleeping, delay] { recorder.prepare_for_sleep(sleeping); });
+             }),
       name_retry_(context.loop) {
   bus_->attach(context.loop, std::bind_front(&SleepMonitor::on_signal, &sleep_), std::move(lost));
   sleep_.start();
@@ -51,13 +60,7 @@ BusObject::BusObject(const Context& context, std::unique_ptr<BusConnection> bus,
     log::error("D-Bus: {}", published.error().describe());
     return;
   }
-  // Posted, since the recorder may be in the middle of a change when it reports one.
-  events_ = context.recorder.watch([this](const v1::Event& event) {
-    if (event.kind() == "state_changed" || event.kind().starts_with("snapshot_")) {
-      mailbox_.post([this, event] { on_event(event); });
-    }
-  });
-  update_properties(true);
+  update_properties();
   request_name();
 }
 
@@ -78,8 +81,16 @@ BusInterface::Method BusObject::method(
         const BusAuthority::Request asked{call.getSender(), name, role, allows_interaction(call)};
         const Key key = next_key_++;
         calls_.emplace(key, std::move(call));
-        authority_.authorize(asked, [this, key, request, run](const Result<Caller>& caller) {
-          caller ? run(key, *caller, request) : answer(key, fail(caller.error()));
+        if constexpr (std::is_same_v<Request, v1::TakeSnapshotRequest>) anticipate(key);
+        authority_.authorize(asked, [this, key, request, run](Result<Caller> caller) {
+          const auto anticipation = anticipations_.extract(key);
+          if (!caller) return answer(key, fail(caller.error()));
+          caller->largest_reply = kMaxResponseBytes;
+          if (anticipation) caller->asked = anticipation.mapped().began;
+          if constexpr (std::is_same_v<Request, v1::TakeSnapshotRequest>) {
+            if (request.after().seconds() < kCallTimeout.count()) caller->patience = kPatience;
+          }
+          run(key, *caller, request);
         });
       }};
 }
@@ -162,6 +173,12 @@ BusInterface BusObject::interface() {
       }};
 }
 
+void BusObject::anticipate(Key key) {
+  Anticipation& anticipation = anticipations_.try_emplace(key, context_.loop).first->second;
+  anticipation.stop = context_.recorder.anticipate_request();
+  anticipation.expiry.start(kLongestAnticipation, [this, key] { anticipations_.erase(key); });
+}
+
 void BusObject::answer(Key key, const Result<BusConnection::Writer>& results) {
   const auto call = calls_.extract(key);
   if (call.empty()) return;
@@ -193,22 +210,16 @@ void BusObject::on_event(const v1::Event& event) {
   if (event.kind() == "snapshot_created") {
     bus_->emit("SnapshotCreated", [&](sdbus::Message& to) { to << event.snapshot().id(); });
   }
-  update_properties(event.kind() == "state_changed");
+  update_properties();
 }
 
-void BusObject::update_properties(bool state_too) {
+void BusObject::update_properties() {
   const Properties old = properties_;
   v1::StoreStatus store;
   context_.store.status(store);
   properties_.snapshots = store.snapshots();
-  if (state_too) {
-    const v1::Status status = context_.recorder.status();
-    properties_.state = status.state();
-    properties_.sources.clear();
-    for (const v1::SourceStatus& source : status.sources()) {
-      if (source.state() == "recording") properties_.sources.push_back(source.name());
-    }
-  }
+  properties_.state = context_.recorder_state.state;
+  properties_.sources = context_.recorder_state.sources;
   std::vector<std::string> changed;
   if (properties_.state != old.state) changed.emplace_back("State");
   if (properties_.sources != old.sources) changed.emplace_back("Sources");

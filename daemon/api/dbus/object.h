@@ -9,20 +9,28 @@
 
 namespace itrace::api {
 
-// Loop thread only.
+// For the bus's thread only.
 class BusObject {
  public:
+  struct RecorderState {
+    std::string state;
+    std::vector<std::string> sources;
+  };
   struct Context {
     Loop& loop;
+    Loop& recorder_loop;
     Service& service;
     RecorderControl& recorder;
     const Store& store;
     const std::optional<gid_t>& group;
+    const RecorderState& recorder_state;
   };
 
   // `lost` must not destroy the object before it returns.
   BusObject(const Context& context, std::unique_ptr<BusConnection> bus, Task lost);
   ~BusObject();
+
+  void on_event(const v1::Event& event);
 
  private:
   // Anybody may read these, so they say nothing about any process.
@@ -51,8 +59,8 @@ class BusObject {
                                                                               const Request&));
   void answer(Key key, const Result<BusConnection::Writer>& results);
   void request_name();
-  void on_event(const v1::Event& event);
-  void update_properties(bool state_too);
+  void update_properties();
+  void anticipate(Key key);
 
   Context context_;
   std::unique_ptr<BusConnection> bus_;
@@ -62,10 +70,18 @@ class BusObject {
   Key next_key_ = 0;
   std::map<Key, sdbus::MethodCall> calls_;
   std::map<Key, Feeder> feeders_;
+  // Stops for requests whose callers are being identified.
+  struct Anticipation {
+    explicit Anticipation(Loop& loop) : expiry(loop) {}
+
+    Clock::time_point began = Clock::now();
+    std::shared_ptr<void> stop;
+    Timer expiry;
+  };
+  std::map<Key, Anticipation> anticipations_;
   Properties properties_;
   Timer name_retry_;
   bool name_refused_ = false;
-  Token events_;
 };
 
 }  // namespace itrace::api

@@ -17,7 +17,7 @@ std::vector<std::string> SleepMonitor::matches() {
                       kBusDriver.name, kLogind.name)};
 }
 
-SleepMonitor::SleepMonitor(BusConnection& bus, std::function<void(bool)> changed)
+SleepMonitor::SleepMonitor(BusConnection& bus, Changed changed)
     : bus_(bus), changed_(std::move(changed)) {}
 
 SleepMonitor::~SleepMonitor() { set_sleeping(false); }
@@ -27,7 +27,7 @@ void SleepMonitor::on_signal(std::string_view member, sdbus::Message& signal) {
     bool sleeping = false;
     signal >> sleeping;
     set_sleeping(sleeping);
-    sleeping ? inhibitor_.reset() : inhibit();
+    if (!sleeping) inhibit();
     return;
   }
   std::string name;
@@ -39,7 +39,8 @@ void SleepMonitor::on_signal(std::string_view member, sdbus::Message& signal) {
 }
 
 void SleepMonitor::set_sleeping(bool sleeping) {
-  if (std::exchange(sleeping_, sleeping) != sleeping) changed_(sleeping);
+  if (std::exchange(sleeping_, sleeping) == sleeping) return;
+  changed_(sleeping, sleeping ? std::make_shared<UniqueFd>(std::move(inhibitor_)) : nullptr);
 }
 
 void SleepMonitor::inhibit() {

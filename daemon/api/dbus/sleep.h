@@ -7,13 +7,16 @@
 
 namespace itrace::api {
 
-// Loop thread only.
+// For the bus's thread only.
 class SleepMonitor {
  public:
   // The signals that on_signal() needs.
   static std::vector<std::string> matches();
 
-  SleepMonitor(BusConnection& bus, std::function<void(bool sleeping)> changed);
+  // The machine waits for as long as `delay` lives.
+  using Changed = std::function<void(bool sleeping, const std::shared_ptr<void>& delay)>;
+
+  SleepMonitor(BusConnection& bus, Changed changed);
   // Reports a wake-up if none was seen, since nobody else would.
   ~SleepMonitor();
 
@@ -25,7 +28,7 @@ class SleepMonitor {
   void inhibit();
 
   BusConnection& bus_;
-  std::function<void(bool)> changed_;
+  Changed changed_;
   bool sleeping_ = false;
   UniqueFd inhibitor_;
 };

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <set>
@@ -25,6 +26,13 @@ struct Caller {
   // Expires when the caller stops waiting, where the adapter can tell.
   std::optional<std::weak_ptr<void>> presence;
   bool is_root = false;  // Of this machine.
+  // The rest is how its adapter's ordinary clients are made.
+  std::size_t largest_reply = 4 * kMiB - kKiB;
+  // A snapshot that takes longer than this is answered with its id alone.
+  std::optional<Duration> patience{};  // NOLINT(readability-redundant-member-init): optional.
+  // If that was some time before the service heard of it.
+  std::optional<std::chrono::steady_clock::time_point>
+      asked{};  // NOLINT(readability-redundant-member-init)
 };
 
 struct UnixCredentials {

@@ -1,6 +1,8 @@
-// What the API may ask of the recorder. Loop thread only, callbacks included; no call blocks.
+// What the API may ask of the recorder. Loop thread only, unless it says otherwise. Callbacks run
+// there too, and no call waits for the disk.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
@@ -28,6 +30,7 @@ struct SnapshotRequest {
   std::set<std::uint32_t> cpus;
   Duration last{};
   Duration after{};
+  std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
 };
 
 class RecorderControl {
@@ -36,11 +39,19 @@ class RecorderControl {
 
   virtual v1::Status status() = 0;
 
-  // Calls `done` once, when the snapshot is durable or has failed: EINVAL for a CPU that is not
-  // there, ESRCH if nothing matches and `who` may know that, EAGAIN if too many wait, ENOSPC if the
-  // store has no room.
-  virtual void take(const SnapshotRequest& request, const Requester& who,
-                    std::function<void(Result<v1::Snapshot>)> done) = 0;
+  struct Taking {
+    // With the id that the snapshot will have, unless the request is refused at once.
+    std::function<void(const std::string&)> named;
+    // Once, when the snapshot is durable or has failed: EINVAL for a CPU that is not there, ESRCH
+    // if nothing matches and `who` may know that, EAGAIN if too many wait, ENOSPC if the store has
+    // no room.
+    std::function<void(Result<v1::Snapshot>)> done;
+  };
+  // Any thread. It stops the traces before it returns.
+  virtual void take(const SnapshotRequest& request, const Requester& who, Taking taking) = 0;
+  // Any thread. Stops the busy traces for a caller that has yet to be identified, for as long as
+  // the result lives. Null if that has happened too much of late.
+  virtual std::shared_ptr<void> anticipate_request() = 0;
 
   // Without a length, until resume().
   virtual void pause(std::optional<Duration> length) = 0;

@@ -27,6 +27,7 @@ class Downloads::Job {
       : caller_(std::move(caller)), id_(std::move(id)), offset_(offset), slot_(std::move(slot)) {}
 
   const Caller& caller() const { return caller_; }
+  const std::string& id() const { return id_; }
   bool finished() const { return finished_; }
 
   // Null if the bytes that this step made all lie before the offset. They must be made all the
@@ -100,8 +101,9 @@ class Downloads::Handle final : public Stream<v1::SnapshotChunk> {
   }
 
   void next(Reply<std::optional<v1::SnapshotChunk>> reply) override {
-    mailbox_.post(
-        [&owner = owner_, key = key_, reply = std::move(reply)] { owner.advance(key, reply); });
+    mailbox_.post([&owner = owner_, key = key_, reply = std::move(reply)] {
+      owner.advance_once_saved(key, reply);
+    });
   }
 
  private:
@@ -110,8 +112,9 @@ class Downloads::Handle final : public Stream<v1::SnapshotChunk> {
   std::uint64_t key_;
 };
 
-Downloads::Downloads(Store& store)
+Downloads::Downloads(Store& store, Unsaved& unsaved)
     : store_(store),
+      unsaved_(unsaved),
       // The queue cannot fill: a job holds its slot of the quota until its last task has run.
       mailbox_([this](Task task) { std::ignore = worker_.try_post(std::move(task)); }),
       worker_("itraced-send", (kDownloads.total + 1) * kTasksPerDownload) {
@@ -129,6 +132,15 @@ StreamResult<v1::SnapshotChunk> Downloads::start(const Caller& caller, const std
     jobs_[key] = std::make_unique<Job>(caller, id, offset, slot);
   });
   return std::make_shared<Handle>(*this, key);
+}
+
+void Downloads::advance_once_saved(std::uint64_t key,
+                                   const Reply<std::optional<v1::SnapshotChunk>>& reply) {
+  const auto found = jobs_.find(key);
+  if (found == jobs_.end()) return;
+  unsaved_.after(found->second->id(), [this, key, reply] {
+    mailbox_.post([this, key, reply] { advance(key, reply); });
+  });
 }
 
 void Downloads::advance(std::uint64_t key, const Reply<std::optional<v1::SnapshotChunk>>& reply) {

@@ -8,6 +8,7 @@
 #include "daemon/api/service/limits.h"
 #include "daemon/api/service/mailbox.h"
 #include "daemon/api/service/stream.h"
+#include "daemon/api/service/unsaved.h"
 #include "daemon/loop/worker.h"
 
 namespace itrace {
@@ -21,7 +22,7 @@ namespace itrace::api {
 
 class Downloads {
  public:
-  explicit Downloads(Store& store);
+  Downloads(Store& store, Unsaved& unsaved);
   ~Downloads();
 
   // Any thread. A bad id or offset is the stream's first reply. The snapshot stays whole from then
@@ -33,9 +34,11 @@ class Downloads {
   class Job;
   class Handle;
 
+  void advance_once_saved(std::uint64_t key, const Reply<std::optional<v1::SnapshotChunk>>& reply);
   void advance(std::uint64_t key, const Reply<std::optional<v1::SnapshotChunk>>& reply);
 
   Store& store_;
+  Unsaved& unsaved_;
   Quota quota_{"downloads", kDownloads};
   std::atomic<std::uint64_t> next_key_ = 0;
   // The worker's alone. Kept here and not in the streams, so that they end before the store does.

@@ -13,8 +13,9 @@ namespace {
 constexpr std::size_t kMaxDiskRequests = 512;
 
 // Taking or pinning a snapshot gives no right to learn what ran on the machine.
-v1::Snapshot as_seen_by(const Caller& caller, v1::Snapshot snapshot) {
+v1::Snapshot as_seen_by(const Caller& caller, v1::Snapshot snapshot, bool whole = false) {
   if (!check_access(caller, snapshot)) summarize(snapshot);
+  if (!whole) abridge(snapshot, caller.largest_reply);
   if (caller.roles.contains(Role::kRead)) return snapshot;
   v1::Snapshot bare;
   bare.set_id(snapshot.id());
@@ -82,12 +83,53 @@ class Service::Loan final : public Stream<v1::LendResponse> {
   bool asked_ = false;
 };
 
+// A snapshot that a client has asked for. Loop thread only, once it is made.
+class Service::Taking {
+ public:
+  Taking(Service& service, Caller caller, bool whole, Reply<v1::Snapshot> reply, Quota::Slot slot)
+      : service_(service),
+        caller_(std::move(caller)),
+        whole_(whole),
+        reply_(std::move(reply)),
+        slot_(std::move(slot)) {}
+
+  void named(const std::string& id) {
+    id_ = id;
+    if (!caller_.patience) return;
+    timer_.emplace(service_.timers_).start(*caller_.patience, [this] {
+      service_.unsaved_.add(id_);
+      v1::Snapshot bare;
+      bare.set_id(id_);
+      std::exchange(reply_, nullptr)(std::move(bare));
+    });
+  }
+
+  void done(Result<v1::Snapshot> snapshot) {
+    timer_.reset();
+    service_.unsaved_.remove(id_);
+    if (snapshot) audit(caller_, "take", "took snapshot " + id_);
+    if (!reply_) return snapshot ? void() : audit_failure(caller_, "take", snapshot.error());
+    if (!snapshot) return reply_(std::move(snapshot));
+    reply_(as_seen_by(caller_, std::move(*snapshot), whole_));
+  }
+
+ private:
+  Service& service_;
+  Caller caller_;
+  bool whole_;
+  Reply<v1::Snapshot> reply_;  // Null once it has been used.
+  Quota::Slot slot_;
+  std::string id_;
+  std::optional<Timer> timer_;
+};
+
 Service::Service(Loop& loop, RecorderControl& recorder, Store& store)
     : recorder_(recorder),
       store_(store),
+      timers_(loop),
       loop_(loop),
       events_(recorder.watch([this](const v1::Event& event) { watchers_.publish(event); })),
-      downloads_(store),
+      downloads_(store, unsaved_),
       disk_("itraced-query", kMaxDiskRequests) {}
 
 Service::~Service() { loop_.close(); }
@@ -123,12 +165,13 @@ void Service::run(const Caller& caller, Operation operation, Result<> valid, Rep
   Task task = [reads, presence = caller.presence, logged, work = std::move(work)] {
     if (!reads || !presence || !presence->expired()) work(logged);
   };
-  if (operation.where == Where::kLoop) {
-    loop_.post(std::move(task));
-  } else if (!disk_.try_post(std::move(task))) {
+  if (operation.where == Where::kHere) return task();
+  if (operation.where == Where::kLoop) return loop_.post(std::move(task));
+  unsaved_.after(operation.snapshot, [this, task = std::move(task), logged] {
+    if (disk_.try_post(task)) return;
     logged(fail(EAGAIN, fmt::format("{} requests wait for the disk", kMaxDiskRequests),
                 "try again shortly"));
-  }
+  });
 }
 
 void Service::get_status(const Caller& caller, const v1::GetStatusRequest& /*request*/,
@@ -140,18 +183,18 @@ void Service::get_status(const Caller& caller, const v1::GetStatusRequest& /*req
 
 void Service::take_snapshot(const Caller& caller, const v1::TakeSnapshotRequest& request,
                             Reply<v1::Snapshot> reply) {
-  const auto wanted = to_request(request);
+  auto wanted = to_request(request);
+  if (wanted && caller.asked) wanted->arrived = *caller.asked;
   run<v1::Snapshot>(
-      caller, {"take", Role::kTake, Where::kLoop}, verdict_on(wanted), std::move(reply),
-      [this, caller, wanted](const auto& done) {
-        const auto slot = snapshot_quota_.take(caller.identity);
+      caller, {"take", Role::kTake, Where::kHere}, verdict_on(wanted), std::move(reply),
+      [&](const auto& done) {
+        auto slot = snapshot_quota_.take(caller.identity);
         if (!slot) return done(fail(slot.error()));
-        const Requester who{caller.name, caller.is_root, caller.roles.contains(Role::kRead)};
-        recorder_.take(*wanted, who, [caller, done, slot](auto snapshot) {
-          if (!snapshot) return done(std::move(snapshot));
-          audit(caller, "take", "took snapshot " + snapshot->id());
-          done(as_seen_by(caller, std::move(*snapshot)));
-        });
+        const auto taking =
+            std::make_shared<Taking>(*this, caller, request.whole(), done, std::move(*slot));
+        recorder_.take(
+            *wanted, {caller.name, caller.is_root, caller.roles.contains(Role::kRead)},
+            {std::bind_front(&Taking::named, taking), std::bind_front(&Taking::done, taking)});
       });
 }
 
@@ -175,21 +218,22 @@ void Service::list_snapshots(const Caller& caller, const v1::ListSnapshotsReques
 
 void Service::get_snapshot(const Caller& caller, const v1::GetSnapshotRequest& request,
                            Reply<v1::Snapshot> reply) {
-  run<v1::Snapshot>(caller, {"get", Role::kRead, Where::kDisk}, validate_id(request.id()),
-                    std::move(reply), [this, caller, request](const auto& done) {
+  run<v1::Snapshot>(caller, {"get", Role::kRead, Where::kDisk, request.id()},
+                    validate_id(request.id()), std::move(reply),
+                    [this, caller, request](const auto& done) {
                       v1::Snapshot snapshot;
                       const auto found = store_.get(request.id(), snapshot).and_then([&] {
                         return check_access(caller, snapshot);
                       });
                       if (!found) return done(fail(found.error()));
                       audit(caller, "get", "read snapshot " + snapshot.id());
-                      done(std::move(snapshot));
+                      done(as_seen_by(caller, std::move(snapshot), request.whole()));
                     });
 }
 
 void Service::delete_snapshot(const Caller& caller, const v1::DeleteSnapshotRequest& request,
                               Reply<v1::DeleteSnapshotResponse> reply) {
-  run<v1::DeleteSnapshotResponse>(caller, {"delete", Role::kAdminister, Where::kDisk},
+  run<v1::DeleteSnapshotResponse>(caller, {"delete", Role::kAdminister, Where::kDisk, request.id()},
                                   validate_id(request.id()), std::move(reply),
                                   [this, caller, request](const auto& done) {
                                     const auto id = store_.remove(request.id());
@@ -203,17 +247,16 @@ void Service::delete_snapshot(const Caller& caller, const v1::DeleteSnapshotRequ
 
 void Service::pin_snapshot(const Caller& caller, const v1::PinSnapshotRequest& request,
                            Reply<v1::Snapshot> reply) {
-  run<v1::Snapshot>(caller, {"pin", Role::kAdminister, Where::kDisk}, validate_id(request.id()),
-                    std::move(reply), [this, caller, request](const auto& done) {
-                      const auto id = store_.pin(request.id(), request.pinned());
-                      if (!id) return done(fail(id.error()));
-                      audit(caller, "pin",
-                            (request.pinned() ? "pinned snapshot " : "unpinned snapshot ") + *id);
-                      v1::Snapshot snapshot;
-                      if (const auto found = store_.get(*id, snapshot); !found)
-                        return done(fail(found.error()));
-                      done(as_seen_by(caller, std::move(snapshot)));
-                    });
+  run<v1::Snapshot>(
+      caller, {"pin", Role::kAdminister, Where::kDisk, request.id()}, validate_id(request.id()),
+      std::move(reply), [this, caller, request](const auto& done) {
+        const auto id = store_.pin(request.id(), request.pinned());
+        if (!id) return done(fail(id.error()));
+        audit(caller, "pin", (request.pinned() ? "pinned snapshot " : "unpinned snapshot ") + *id);
+        v1::Snapshot snapshot;
+        if (const auto found = store_.get(*id, snapshot); !found) return done(fail(found.error()));
+        done(as_seen_by(caller, std::move(snapshot)));
+      });
 }
 
 void Service::pause(const Caller& caller, const v1::PauseRequest& request,

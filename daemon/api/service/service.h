@@ -15,7 +15,7 @@
 namespace itrace::api {
 
 // Created and destroyed on the loop's thread. The operations may be called on any thread and never
-// block: the recorder's work is posted to the loop, and the store's to a worker.
+// wait for the disk: the recorder's work is posted to the loop, and the store's to a worker.
 class Service {
  public:
   Service(Loop& loop, RecorderControl& recorder, Store& store);
@@ -55,11 +55,13 @@ class Service {
 
  private:
   class Loan;
-  enum class Where { kLoop, kDisk };
+  class Taking;
+  enum class Where { kHere, kLoop, kDisk };
   struct Operation {
     const char* action;
     std::optional<Role> role;
     Where where;
+    std::string snapshot{};  // NOLINT(readability-redundant-member-init): the id that it is about.
   };
 
   // Admits the caller, and if the request is `valid` runs `work` with a reply that logs failures.
@@ -69,6 +71,7 @@ class Service {
 
   RecorderControl& recorder_;
   Store& store_;
+  Loop& timers_;
   Mailbox loop_;
   RateLimiter rate_{kRequestsPerSecond, kRequestBurst};
   RateLimiter status_rate_{kRequestsPerSecond, kRequestBurst};
@@ -78,6 +81,7 @@ class Service {
   std::map<const Loan*, Token> loans_;
   Watchers watchers_;
   Token events_;
+  Unsaved unsaved_;
   Downloads downloads_;
   Worker disk_;
 };

@@ -59,6 +59,4 @@ std::vector<SyncPoint> find_sync_points(Bytes trace, const TimeConversion& time,
   return points;
 }
 
-std::uint64_t read_tsc() { return __builtin_ia32_rdtsc(); }
-
 }  // namespace itrace

@@ -18,6 +18,4 @@ struct SyncPoint {
 std::vector<SyncPoint> find_sync_points(Bytes trace, const TimeConversion& time,
                                         std::uint64_t later_tsc, std::size_t most = SIZE_MAX);
 
-std::uint64_t read_tsc();
-
 }  // namespace itrace

@@ -1,5 +1,7 @@
 #include "daemon/sources/pt/pt.h"
 
+#include <algorithm>
+
 #include "daemon/config/setting.h"
 #include "daemon/sources/pt/psb.h"
 #include "daemon/sources/pt/selection.h"
@@ -10,6 +12,29 @@ namespace itrace {
 namespace {
 
 constexpr std::uint64_t kTraceStopRing = 4 * kPageSize;
+// CPUs write a PSB this often at least.
+constexpr std::size_t kPsbWindow = 64 * kKiB;
+
+// The time of the first PSB after a place in the ring.
+std::optional<std::uint64_t> time_after(const PerfEvent& event, std::uint64_t place) {
+  std::string window;
+  read_forward(event.aux(), place, place + kPsbWindow, window);
+  const auto points = find_sync_points(bytes_of(window), event.time_conversion(), read_tsc(), 1);
+  return points.empty() ? std::nullopt : std::optional{points[0].time_ns};
+}
+
+// Holds the trace if nobody has yet, and notes how it ends.
+void stop(RingPart& part) {
+  Gate& gate = *part.group.gate();
+  if (part.holds.empty()) part.holds.push_back(gate.hold());
+  const Gate::Stop last = gate.last_stop();
+  if (last.origin.time != 0) part.ring.set_end_ns(last.origin.time);
+  part.ring.set_last_pid(last.origin.pid);
+  part.ring.set_last_tid(last.origin.tid);
+  part.ring.set_partial(last.partial);
+  part.ring.set_tsc(read_tsc());
+  *part.ring.mutable_gaps() = gate.gaps();
+}
 
 class Pt final : public Source {
   GroupKind kind() const override { return GroupKind::kPt; }
@@ -41,39 +66,37 @@ class Pt final : public Source {
     if (cycles && !pmu.has_cycle_timing()) part.note = "this CPU has no cycle-accurate timing";
   }
 
-  // It stops all CPUs before it copies any, and restarts each as soon as it is copied.
-  void copy(RingCopy& copy) const override {
-    const RingCopy::Means& means = copy.means();
-    std::size_t room = 0;
-    for (const RingCopy::Part& part : copy.parts()) {
-      room += part.group->main().aux().size();
-      part.group->drain_trace_stops();
-    }
-    copy.prepare_for_traces(room);
+  void describe(const Group& group, const Abilities& abilities,
+                state::Capture& index) const override {
+    for (const std::uint64_t word : abilities.pt->auxtrace_info(group.main().time_conversion()))
+      index.add_pt_info(word);
+  }
 
-    const std::uint64_t stopped = means.clock.now();
-    for (const RingCopy::Part& part : copy.parts()) part.group->main().disable();
-    const std::uint64_t tsc = read_tsc();
-    for (const RingCopy::Part& part : copy.parts()) {
-      copy.copy_trace(part);
-      const Group::TraceStop stop = part.group->drain_trace_stops();
-      means.rings.resume(*part.group);
-      part.ring->set_tsc(tsc);
-      if (stop.origin.time != 0) part.ring->set_end_ns(stop.origin.time);
-      part.ring->set_last_pid(stop.origin.pid);
-      part.ring->set_last_tid(stop.origin.tid);
-      part.ring->set_partial(stop.partial);
-    }
-    const std::uint64_t resumed = means.clock.now();
-    copy.note_stop(resumed - stopped);
-    means.losses.add(make_loss({name_of(kind()), {}, LossReason::kSnapshot, "stopped to be copied"},
-                               stopped, resumed));
+  bool may_concern(RingPart& part, const PidSet& pids) const override {
+    // A thread may have run between two gaps with no switch, and is then named only by the second.
+    const auto ran_since = [&](const state::TraceGaps& gaps, std::uint64_t since_ns) {
+      return std::any_of(gaps.gaps().begin(), gaps.gaps().end(),
+                         [&](const auto& gap) {
+                           return gap.start_ns() >= since_ns && pids.contains(gap.pid());
+                         }) ||
+             part.search_records(pids, since_ns);
+    };
+    const Gate& gate = *part.group.gate();
+    if (part.holds.empty() && gate.knows_who_runs() && !ran_since(gate.gaps(), 0)) return false;
+    // The switches reach much further back than the trace, whose start shows once it is stopped.
+    stop(part);
+    const PerfEvent& event = part.group.main();
+    std::uint64_t start = 0;
+    part.ring.set_trace_wrapped(aux_wrapped(event.aux(), event.aux_head()));
+    if (part.ring.trace_wrapped()) start = time_after(event, event.aux_head()).value_or(0);
+    if (start > part.ring.end_ns()) start = 0;  // A guest's time.
+    return pids.contains(part.ring.last_pid()) || ran_since(part.ring.gaps(), start);
+  }
 
-    for (const std::uint64_t word :
-         means.abilities.pt->auxtrace_info(copy.parts().front().group->main().time_conversion()))
-      copy.index().add_pt_info(word);
-    for (const RingCopy::Part& part : copy.parts())
-      copy.copy_records(part, PERF_RECORD_SWITCH_CPU_WIDE);
+  void copy(RingPart& part) const override {
+    stop(part);
+    part.copy_trace();
+    part.copy_records(PERF_RECORD_SWITCH_CPU_WIDE);
   }
 
   void select(HistoryBuilder& builder) const override { select_traces(builder); }
@@ -85,14 +108,10 @@ class Pt final : public Source {
     if (aux.empty() || !aux_wrapped(aux, 0)) return records_start;
 
     // The head is unknown while PT runs, so look at evenly spread places.
-    constexpr std::size_t kWindow = 64 * kKiB;
-    const TimeConversion time = group.main().time_conversion();
     std::uint64_t oldest = UINT64_MAX;
     for (std::size_t at = 0; at < aux.size(); at += std::max(aux.size() / 32, kPageSize)) {
-      const std::string window{text_of(aux.subspan(at, std::min(kWindow, aux.size() - at)))};
-      for (const SyncPoint& point : find_sync_points(bytes_of(window), time, read_tsc(), 1)) {
-        if (point.time_ns >= group.opened_ns()) oldest = std::min(oldest, point.time_ns);
-      }
+      const std::uint64_t time = time_after(group.main(), at).value_or(0);
+      if (time >= group.opened_ns()) oldest = std::min(oldest, time);
     }
     return std::max(records_start, oldest);
   }

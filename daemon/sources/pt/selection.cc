@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include "daemon/rings/losses.h"
 #include "daemon/sources/pt/psb.h"
+#include "daemon/sources/pt/switches.h"
 #include "lib/perf/format.h"
 
 namespace itrace {
@@ -25,33 +26,31 @@ struct Run {
   ThreadBody thread;
 };
 
-struct CpuRings {
-  const Ring* pt;
-  const Ring* scheduler;  // May be null.
-};
-
 class TraceSelector {
  public:
   explicit TraceSelector(HistoryBuilder& builder)
       : builder_(builder),
         input_(builder.input),
         selector_(builder.selector),
-        history_(builder.history) {
+        history_(builder.history),
+        asked_ns_(input_.job.header().trigger().time_ns()) {
     for (const TimedRecord& record : history_.file.records) {
       if (header_of(record.bytes).type == PERF_RECORD_SWITCH_CPU_WIDE)
         kept_.insert(record.bytes.data());
     }
   }
 
-  void add(const CpuRings& rings) {
-    const std::vector<Switch> switches = merged_switches(rings);
-    const auto [start, end] = add_trace(rings, switches);
+  void add(const Ring& pt, const Ring* scheduler) {
+    const TraceSwitches merged{builder_, pt, scheduler};
+    const std::vector<Switch>& switches = merged.all();
+    const auto [start, end] = add_trace(pt, merged);
+    add_stops(pt, start, end);
     for (const Switch& next : switches) {
       // The trace needs every switch in its span, and the one before, which says who runs when it
       // begins.
       const std::uint64_t until = &next != &switches.back() ? (&next + 1)->time_ns : UINT64_MAX;
       const bool explains_trace = start <= end && until >= start && next.time_ns <= end;
-      const bool mends_schedule = bridges_.contains(next.record.data()) && builder_.wants(next);
+      const bool mends_schedule = merged.is_made(next) && builder_.wants(next);
       if (kept_.contains(next.record.data()) || (!explains_trace && !mends_schedule)) continue;
       builder_.keep({next.time_ns, next.record}, nullptr);
       const Origin origin = origin_of(next.record);
@@ -60,55 +59,29 @@ class TraceSelector {
   }
 
  private:
-  // The scheduler's records and, from before those begin, the ones that PT's leader kept. The two
-  // events stamp the same switch with different times, so they must not overlap.
-  std::vector<Switch> merged_switches(const CpuRings& rings) {
-    std::vector<Switch> switches;
-    const Bytes scheduled =
-        rings.scheduler != nullptr ? input_.rest->bytes(rings.scheduler->records()) : Bytes{};
-    const std::uint64_t until =
-        rings.scheduler != nullptr ? complete_since(*rings.scheduler, scheduled) : UINT64_MAX;
-    for_each_record(input_.trace->bytes(rings.pt->records()), [&](Bytes record) {
-      if (origin_of(record).time < until) add_switch(switches, switch_in(record), rings.pt->cpu());
-    });
-    for_each_record(scheduled, [&](Bytes record) {
-      add_switch(switches, switch_in(record), rings.scheduler->cpu());
-    });
-    if (!switches.empty() && switches.back().time_ns < rings.pt->end_ns()) {
-      bridge_gap(switches, {rings.pt->last_pid(), rings.pt->last_tid()}, rings.pt->end_ns(),
-                 rings.pt->cpu());
-    }
-    return switches;
+  void add_loss(const Ring& pt, LossReason reason, const char* detail, std::uint64_t start_ns,
+                std::uint64_t end_ns, std::uint64_t count = 0) {
+    history_.losses.push_back(make_loss({"pt", pt.cpu(), reason, detail}, start_ns, end_ns, count));
   }
 
-  void add_switch(std::vector<Switch>& switches, const Switch& next, std::uint32_t cpu) {
-    if (next.out && !switches.empty()) bridge_gap(switches, next.from, next.time_ns, cpu);
-    switches.push_back(next);
-  }
-
-  // A CPU may come out of a pause or a freeze running another thread than it went in with. Without
-  // a record of that, the trace that follows would be given to the wrong one.
-  void bridge_gap(std::vector<Switch>& switches, ThreadBody running, std::uint64_t seen_ns,
-                  std::uint32_t cpu) {
-    const Switch before = switches.back();
-    if (running.tid < 0 || running.tid == before.to.tid) return;
-    std::uint64_t resumed = 0;
-    for (const v1::Loss& loss : input_.losses) {
-      if (concerns(loss, "pt", cpu) && loss.reason() != LossReason::kSnapshot &&
-          loss.end_ns() > before.time_ns && loss.end_ns() < seen_ns) {
-        resumed = std::max(resumed, loss.end_ns());
-      }
+  // Freezes and pauses are among the recorder's losses. Holds are known to the gate alone.
+  void add_stops(const Ring& pt, std::uint64_t start_ns, std::uint64_t end_ns) {
+    if (start_ns < pt.gaps().forgotten_ns() && start_ns <= end_ns) {
+      add_loss(pt, LossReason::kSnapshot, "stopped now and then for earlier snapshots", start_ns,
+               pt.gaps().forgotten_ns());
     }
-    if (resumed == 0) return;
-    const auto add = [&](std::uint16_t misc, ThreadBody own, ThreadBody other) {
-      std::string& record = history_.made.emplace_back();
-      append_record(record, PERF_RECORD_SWITCH_CPU_WIDE, misc, object_bytes(other), std::nullopt,
-                    {own.pid, own.tid, resumed, cpu, 0, 0});
-      switches.push_back(switch_in(bytes_of(record)));
-      bridges_.insert(switches.back().record.data());
-    };
-    add(PERF_RECORD_MISC_SWITCH_OUT, before.to, running);
-    add(0, running, before.to);
+    for (const state::TraceGaps::Gap& gap : pt.gaps().gaps()) {
+      if (gap.cause() == state::TraceGaps::HELD && gap.end_ns() > start_ns && gap.end_ns() < end_ns)
+        add_loss(pt, LossReason::kSnapshot, "stopped for an earlier request or trigger",
+                 gap.start_ns(), gap.end_ns());
+    }
+    const bool explained = std::any_of(
+        input_.losses.begin(), input_.losses.end(),
+        [&](const v1::Loss& loss) { return concerns(loss, "pt", pt.cpu()) && loss.end_ns() == 0; });
+    if (pt.end_ns() < asked_ns_ && !explained) {
+      add_loss(pt, LossReason::kSnapshot, "already stopped for an earlier request or trigger",
+               pt.end_ns(), asked_ns_);
+    }
   }
 
   static std::vector<Run> runs_of(const Ring& pt, const std::vector<Switch>& switches) {
@@ -132,33 +105,67 @@ class TraceSelector {
     std::span<const Run> runs;
     bool wanted = false;
     bool excluded = false;
+    bool foreign = false;
     std::uint64_t unknown_since_ns = 0;  // Set if code ran before the oldest switch record.
   };
 
-  std::vector<Piece> pieces_of(const CpuRings& rings, Bytes trace, const std::vector<Run>& runs) {
-    const Ring& pt = *rings.pt;
-    // Trace from before the oldest switch cannot be given to a thread.
-    std::uint64_t known =
-        pt.records_wrapped() ? complete_since(pt, input_.trace->bytes(pt.records())) : 0;
-    if (rings.scheduler != nullptr) {
-      known = std::min(
-          known, complete_since(*rings.scheduler, input_.rest->bytes(rings.scheduler->records())));
-    }
+  // A guest of a virtual machine is traced too, with its own TSC. Its pieces are those whose times
+  // cannot be the host's. Each piece ends at the next time that is.
+  std::vector<Piece> cut_at_psbs(const Ring& pt, Bytes trace) {
     const auto& info = input_.trace->index().pt_info();
-    std::vector<SyncPoint> points = find_sync_points(
-        trace, time_conversion_of({info.data(), static_cast<std::size_t>(info.size())}), pt.tsc());
-    points.push_back({trace.size(), pt.end_ns()});
+    const TimeConversion time =
+        time_conversion_of({info.data(), static_cast<std::size_t>(info.size())});
     std::vector<Piece> pieces;
+    std::uint64_t latest = pt.opened_ns();
+    for (const SyncPoint& point : find_sync_points(trace, time, pt.tsc())) {
+      Piece& piece = pieces.emplace_back(Piece{point, {}, {}});
+      piece.foreign = point.time_ns < latest || point.time_ns > time.to_ns(pt.tsc());
+      if (piece.foreign) piece.start.time_ns = latest;
+      latest = piece.start.time_ns;
+    }
+    SyncPoint next{trace.size(), std::max(latest, pt.end_ns())};
+    std::uint64_t foreign = 0;
+    std::pair<std::uint64_t, std::uint64_t> span;
+    for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) {
+      piece->end = next;
+      next = {piece->start.offset, piece->foreign ? next.time_ns : piece->start.time_ns};
+      if (!piece->foreign || piece->end.time_ns < builder_.cutoff()) continue;
+      span = {piece->start.time_ns, std::max(span.second, piece->end.time_ns)};
+      ++foreign;
+    }
+    if (foreign != 0) {
+      add_loss(pt, LossReason::kGuest,
+               "pieces of the trace have the times of a virtual machine, and are left out",
+               span.first, span.second, foreign);
+    }
+    return pieces;
+  }
+
+  std::vector<Piece> pieces_of(const Ring& pt, const std::vector<Run>& runs, std::uint64_t known) {
+    const std::vector<Piece> all = cut_at_psbs(pt, input_.trace->bytes(pt.trace()));
+    if (pt.trace_wrapped() && !all.empty() && all[0].start.time_ns > asked_ns_) {
+      add_loss(pt, LossReason::kLostRecords,
+               "the trace was overwritten before it could be stopped; raise pt.buffer_per_cpu",
+               asked_ns_, all[0].start.time_ns);
+    }
+    std::vector<Piece> pieces;
+    std::optional<std::uint64_t> dropped_since;
     auto first = runs.begin();
-    for (std::size_t i = 0; i + 1 < points.size(); ++i) {
-      Piece piece{points[i], points[i + 1], {}};
-      piece.end.time_ns = std::max(piece.end.time_ns, piece.start.time_ns);
-      if (piece.end.time_ns < std::max(known, builder_.cutoff())) continue;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      Piece piece = all[i];
+      if (piece.end.time_ns < builder_.cutoff()) continue;
+      if (piece.foreign) {
+        pieces.push_back(piece);
+        continue;
+      }
+      // On a quiet CPU the latest PSB can be far older than the latest trace. Losing that is worse
+      // than a start whose threads are unknown.
+      if (piece.end.time_ns < known || (piece.start.quiet_until_ns < known && i + 2 < all.size())) {
+        dropped_since = dropped_since.value_or(piece.start.time_ns);
+        continue;
+      }
       if (piece.start.time_ns < known) {
-        // On a quiet CPU the latest PSB can be far older than the latest trace. Losing that is
-        // worse than a start whose threads are unknown.
         if (piece.start.quiet_until_ns < known) {
-          if (i + 3 < points.size()) continue;
           piece.unknown_since_ns = piece.start.quiet_until_ns;
           piece.excluded = selector_.at(-1, -1, known) == Verdict::kExcluded;
         }
@@ -177,16 +184,20 @@ class TraceSelector {
       }
       pieces.push_back(piece);
     }
+    if (dropped_since) {
+      add_loss(
+          pt, LossReason::kLostRecords,
+          "trace from before the oldest switch record belongs to no known thread, and is left out",
+          *dropped_since, pieces.empty() ? pt.end_ns() : pieces.front().start.time_ns);
+    }
     return pieces;
   }
 
   // Returns the span of time that the kept trace has, which is empty if there is none.
-  std::pair<std::uint64_t, std::uint64_t> add_trace(const CpuRings& rings,
-                                                    const std::vector<Switch>& switches) {
-    const Ring& pt = *rings.pt;
+  std::pair<std::uint64_t, std::uint64_t> add_trace(const Ring& pt, const TraceSwitches& switches) {
     const Bytes bytes = input_.trace->bytes(pt.trace());
-    const std::vector<Run> runs = runs_of(pt, switches);
-    std::vector<Piece> pieces = pieces_of(rings, bytes, runs);
+    const std::vector<Run> runs = runs_of(pt, switches.all());
+    std::vector<Piece> pieces = pieces_of(pt, runs, switches.known_since());
     const auto wanted = [](const Piece& piece) { return piece.wanted; };
     pieces.erase(std::find_if(pieces.rbegin(), pieces.rend(), wanted).base(), pieces.end());
     pieces.erase(pieces.begin(), std::find_if(pieces.begin(), pieces.end(), wanted));
@@ -195,14 +206,17 @@ class TraceSelector {
     PerfFileWriter::Trace trace{pt.cpu(), pt.tsc(), {}};
     ThreadBody first_thread{};  // Who ran when the trace begins.
     bool cut = false;
+    bool excluding = false;
     for (const Piece& piece : pieces) {
       if (piece.excluded) {
-        if (!std::exchange(cut, true)) {
-          history_.losses.push_back(make_loss(
-              {"pt", pt.cpu(), LossReason::kPrivacy, "a process that [privacy] excludes ran then"},
-              piece.start.time_ns, 0));
-        }
+        if (!excluding)
+          add_loss(pt, LossReason::kPrivacy, "a process that [privacy] excludes ran then",
+                   piece.start.time_ns, 0);
         history_.losses.back().set_end_ns(piece.end.time_ns);
+      }
+      excluding = piece.excluded;
+      if (piece.excluded || piece.foreign) {
+        cut = true;
         continue;
       }
       if (trace.pieces.empty()) {
@@ -210,10 +224,9 @@ class TraceSelector {
         coverage.set_start_ns(piece.start.time_ns);
         if (piece.unknown_since_ns != 0) {
           first_thread = {-1, -1};
-          history_.losses.push_back(make_loss(
-              {"pt", pt.cpu(), LossReason::kLostRecords,
-               "the switch records of this trace were overwritten, so its threads are unknown"},
-              piece.unknown_since_ns, piece.start.time_ns));
+          add_loss(pt, LossReason::kLostRecords,
+                   "the switch records of this trace were overwritten, so its threads are unknown",
+                   piece.unknown_since_ns, piece.start.time_ns);
         }
       } else if (cut) {
         trace.pieces.emplace_back(kOverflowPacket);
@@ -229,10 +242,8 @@ class TraceSelector {
       }
     }
     if (pt.partial()) {
-      history_.losses.push_back(
-          make_loss({"pt", pt.cpu(), LossReason::kPartial,
-                     "this CPU traces nothing while it hosts virtual machines"},
-                    pt.opened_ns(), pt.end_ns()));
+      add_loss(pt, LossReason::kPartial, "this CPU traces nothing while it hosts virtual machines",
+               pt.opened_ns(), pt.end_ns());
     }
     if (trace.pieces.empty()) return {1, 0};
     add_to_file(pt, std::move(trace), first_thread);
@@ -259,9 +270,9 @@ class TraceSelector {
   const SnapshotInput& input_;
   Selector& selector_;
   History& history_;
-  // Switch records: those that the scheduler has selected, and those that were made here.
+  const std::uint64_t asked_ns_;
+  // The switch records that the scheduler has selected.
   std::unordered_set<const std::uint8_t*> kept_;
-  std::unordered_set<const std::uint8_t*> bridges_;
 };
 
 }  // namespace
@@ -269,11 +280,16 @@ class TraceSelector {
 void select_traces(HistoryBuilder& builder) {
   if (!builder.input.trace || builder.input.trace->index().pt_info().empty()) return;
   std::map<std::uint32_t, const Ring*> schedulers;
-  for (const Ring* ring : builder.rings(*builder.input.rest, GroupKind::kScheduler))
-    schedulers[ring->cpu()] = ring;
+  for (const Ring* ring : builder.rings(*builder.input.rest, GroupKind::kScheduler)) {
+    if (ring->skipped_since_ns() == 0) schedulers[ring->cpu()] = ring;
+  }
   TraceSelector selector{builder};
   for (const Ring* pt : builder.rings(*builder.input.trace, GroupKind::kPt)) {
-    if (pt->has_trace()) selector.add({pt, schedulers[pt->cpu()]});
+    if (pt->has_trace()) {
+      selector.add(*pt, schedulers[pt->cpu()]);
+    } else {
+      builder.add_coverage(*pt, pt->trace_wrapped());
+    }
   }
 }
 

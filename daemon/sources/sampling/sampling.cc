@@ -37,9 +37,7 @@ class Sampling final : public Source {
                     : GroupSpec{main};
   }
 
-  void copy(RingCopy& copy) const override {
-    for (const RingCopy::Part& part : copy.parts()) copy.copy_records(part, PERF_RECORD_SAMPLE);
-  }
+  void copy(RingPart& part) const override { part.copy_records(PERF_RECORD_SAMPLE); }
 
   void select(HistoryBuilder& builder) const override {
     for (const CopiedRing* ring : builder.rings(*builder.input.rest, kind()))

@@ -22,10 +22,7 @@ class Scheduler final : public Source {
     record_switches(part.spec[0], granted[0].bytes);
   }
 
-  void copy(RingCopy& copy) const override {
-    for (const RingCopy::Part& part : copy.parts())
-      copy.copy_records(part, PERF_RECORD_SWITCH_CPU_WIDE);
-  }
+  void copy(RingPart& part) const override { part.copy_records(PERF_RECORD_SWITCH_CPU_WIDE); }
 
   void select(HistoryBuilder& builder) const override {
     const Capture& capture = *builder.input.rest;

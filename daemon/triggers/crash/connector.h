@@ -1,4 +1,4 @@
-// Hears of crashes through the kernel's process events, where the signal tracepoint cannot be had.
+// Hears of crashes through the kernel's process events, where no better way is sure.
 // Nothing is frozen, and there are no registers. Loop thread only.
 #pragma once
 

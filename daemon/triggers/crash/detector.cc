@@ -17,16 +17,16 @@ class CrashDetector final : public Detector {
   explicit CrashDetector(const Surroundings& around)
       : around_(around), tracepoint_(around.abilities.tracepoints.signal_deliver) {
     around.intake.recognising.listen([this](const Notice& notice, std::vector<Incident>& found) {
-      if (notice.is_of(tracepoint_)) found.push_back(incident_of(notice));
+      if (const auto report = report_in(notice)) found.push_back(incident_of(notice, *report));
     });
-    around.messages.listen([this](const itrace_wire_message& message, const ucred& sender,
-                                  const std::shared_ptr<void>& connection) {
-      if (message.kind == ITRACE_WIRE_CRASH) on_hook(message, sender, connection);
+    around.messages.listen([this](const SocketMessage& message) {
+      if (message.wire.kind == ITRACE_WIRE_CRASH) on_hook(message);
     });
   }
 
+  // Without BPF, another tool can silence the tracepoint at any time.
   void start() override {
-    if (tracepoint_) return;
+    if (tracepoint_ && around_.abilities.bpf_notices) return;
     const auto dumping = [this](std::int32_t pid, std::int32_t tid) {
       Incident incident = crash_now();
       incident.subject = CaughtThread{pid, tid};
@@ -36,7 +36,13 @@ class CrashDetector final : public Detector {
         around_.loop, {.dumping = dumping, .killed = [this](std::int32_t pid, int signal) {
                          around_.jobs.amend_signal(pid, signal);
                        }});
-    log::warn("{}", detection().second);
+    tick();
+  }
+
+  void tick() override {
+    const auto [way, detail] = detection();
+    if (std::exchange(announced_, way) != way && way != "freeze" && way != "off")
+      log::warn("{}", detail);
   }
 
   std::string problem(const Rule& rule) const override {
@@ -57,19 +63,30 @@ class CrashDetector final : public Detector {
     return incident;
   }
 
-  Incident incident_of(const Notice& notice) const {
+  std::optional<crash_report> report_in(const Notice& notice) const {
+    if (const auto report = notice.report(); report && report->signal != 0) return report;
+    if (!notice.is_of(tracepoint_)) return std::nullopt;
+    const Bytes raw = notice.parts.raw;
+    return crash_report{0, tracepoint_->field<int>(raw, "sig"),
+                        tracepoint_->field<int>(raw, "code"),
+                        tracepoint_->field<std::uint64_t>(raw, "sa_handler") != 0};
+  }
+
+  static Incident incident_of(const Notice& notice, const crash_report& report) {
     Incident incident = notice.incident(TriggerKind::kCrash);
-    incident.signal = tracepoint_->field<int>(notice.parts.raw, "sig");
-    incident.signal_code = tracepoint_->field<int>(notice.parts.raw, "code");
-    incident.handled = tracepoint_->field<std::uint64_t>(notice.parts.raw, "sa_handler") != 0;
+    incident.signal = report.signal;
+    incident.signal_code = report.code;
+    incident.handled = report.handled != 0;
     incident.danger = incident.handled ? Danger::kSurvivable : Danger::kFatal;
     return incident;
   }
 
   // Root may name any process. Anybody else can report only an ancestor that is their own.
-  void on_hook(const itrace_wire_message& message, const ucred& sender,
-               const std::shared_ptr<void>& connection) const {
+  void on_hook(const SocketMessage& received) const {
+    const itrace_wire_message& message = received.wire;
+    const ucred& sender = received.sender;
     Incident incident = crash_now();
+    incident.time_ns = around_.clock.at(received.received);
     state::Identity own;
     if (message.pid > 0 && sender.uid == 0 && around_.proc.read_status(sender.pid, own) &&
         own.namespace_pid() == sender.pid) {
@@ -82,7 +99,8 @@ class CrashDetector final : public Detector {
     }
     incident.signal = message.signal > 0 && message.signal < NSIG ? message.signal : 0;
     incident.reason = load_string(object_bytes(message.reason), 0);
-    incident.reporter = connection;
+    incident.reporter = received.connection;
+    incident.precaution = received.precaution;
     around_.intake.report(std::move(incident));
   }
 
@@ -106,23 +124,31 @@ class CrashDetector final : public Detector {
   // How crashes are seen, and why not in the best way.
   std::pair<std::string, std::string> detection() const {
     if (!around_.rules.watches(TriggerKind::kCrash)) return {"off", "no crash trigger is enabled"};
-    if (tracepoint_) {
-      const Error* failure = around_.rings.failure(GroupKind::kNotices);
-      if (failure == nullptr) return {"freeze", ""};
-      return {"hook", "crashes are seen only through itrace-crash-hook: " + failure->describe()};
+    std::string why;
+    if (!tracepoint_) {
+      why = tracepoint_.error().describe();
+    } else if (const Error* failure = around_.rings.failure(GroupKind::kNotices)) {
+      why = failure->describe();
+    } else if (!may_be_silenced(around_.rings, *tracepoint_)) {
+      return {"freeze", ""};
+    } else {
+      why =
+          "another tool's BPF program on signal:signal_deliver may hide them from the tracepoint; "
+          "`bpftool perf` names the tool";
+      if (around_.abilities.bpf_notices)
+        return {"notice", "crashes are seen with their stacks, but perhaps not frozen: " + why};
     }
-    if (connector_) {
+    if (connector_ && *connector_)
       return {"connector",
-              "crashes are seen through process events, with no freeze and no registers: " +
-                  tracepoint_.error().describe()};
-    }
-    return {"hook", fmt::format("crashes are seen only through itrace-crash-hook: {}; {}",
-                                tracepoint_.error().describe(), connector_.error().describe())};
+              "crashes are seen through process events, with no freeze and no registers: " + why};
+    return {"hook", fmt::format("crashes are seen only through itrace-crash-hook: {}{}", why,
+                                connector_ ? "" : "; " + connector_.error().describe())};
   }
 
   const Surroundings& around_;
   const Result<Tracepoint>& tracepoint_;
   Result<std::unique_ptr<CrashConnector>> connector_;
+  std::string announced_;
 };
 
 }  // namespace

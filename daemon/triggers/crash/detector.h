@@ -1,4 +1,4 @@
-// Crashes: from the signal tracepoint, or else from the kernel's process events; and from the hook.
+// Crashes: from notices, or else from the kernel's process events; and from the hook.
 #pragma once
 
 #include "daemon/triggers/detector.h"

@@ -137,10 +137,10 @@ class FunctionDetector final : public Detector {
     watch.recount.cancel();
     watch.hits_seen = 0;
     std::swap(watch.probes, probes);
-    std::vector<const PerfEvent*> rings;
+    std::vector<const Poller::Notifiers*> rings;
     for (const auto& [name, each] : watches_) {
       if (!each->probes) continue;
-      for (const auto& events : each->probes->by_cpu) rings.push_back(&events.front());
+      for (const auto& events : each->probes->by_cpu) rings.push_back(&events);
     }
     around_.poller.watch_also(std::move(rings));
     (void)worker_.try_post([old = std::move(probes)] {});

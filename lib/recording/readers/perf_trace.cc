@@ -66,8 +66,9 @@ TraceSetup PerfTraceReader::setup(const PerfFile& file) const {
   read_cpuid(FieldReader{file.features[kFeatureCpuid]}.string(), setup);
   for (const PerfFile::Event& event : file.events) {
     const std::uint64_t mask = info(kPtMtcPeriodMask);
-    if (event.attr.type != info(kPtPmuType) || mask == 0) continue;
-    setup.mtc_period = (event.attr.config & mask) >> std::countr_zero(mask) & 15;
+    if (event.attr.type != info(kPtPmuType)) continue;
+    setup.keeps_time = (event.attr.config & (info(kPtMtcMask) | info(kPtCycleMask))) != 0;
+    if (mask != 0) setup.mtc_period = (event.attr.config & mask) >> std::countr_zero(mask) & 15;
   }
   setup.nominal_ratio = static_cast<std::uint8_t>(info(kPtNominalRatio));
   setup.tsc_ratio_numerator = static_cast<std::uint32_t>(info(kPtRatioNumerator));

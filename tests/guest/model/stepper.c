@@ -106,7 +106,7 @@ static bool overflow_due(void) {
 
 static void step(struct pt_regs* regs) {
   struct stepper* stepper = this_cpu_ptr(&steppers);
-  struct pt_stream* s = pt_pmu_stream();
+  struct pt_stream* s = pt_user_stream();
 
   if (regs->flags & X86_EFLAGS_TF) {
     regs->flags |= X86_EFLAGS_ID;
@@ -124,7 +124,7 @@ static void step(struct pt_regs* regs) {
   stepper->ip = regs->ip;
   stepper->in_trap = true;
   pt_stream_retire(s, regs->ip);
-  pt_pmu_poll();
+  pt_poll();
 }
 
 void pt_stepper_leave(struct pt_stream* s) {
@@ -144,17 +144,18 @@ static void on_user_return(struct user_return_notifier* notifier) {
   struct stepper* stepper = container_of(notifier, struct stepper, on_return);
   struct pt_regs* regs = task_pt_regs(current);
   const bool stepped = regs->flags & X86_EFLAGS_ID;
-  struct pt_stream* s = pt_pmu_stream();
+  struct pt_stream* s = pt_user_stream();
 
   if (!stepped || !stepper->in_trap || regs->ip != stepper->ip) pt_stepper_leave(s);
   stepper->in_trap = false;
   if (!stepped) return;
 
   regs->flags |= X86_EFLAGS_TF;
-  if (s && !s->in_user) {
+  // An interrupt for a full region ends the user code again.
+  for (; s && !s->in_user; s = pt_user_stream()) {
     stepper->ip = regs->ip;
     pt_stream_enter(s, regs->ip);
-    pt_pmu_poll();
+    pt_poll();
   }
 }
 
@@ -182,7 +183,7 @@ static void leave_now(void) {
   unsigned long flags;
 
   local_irq_save(flags);
-  pt_stepper_leave(pt_pmu_stream());
+  pt_stepper_leave(pt_user_stream());
   local_irq_restore(flags);
 }
 

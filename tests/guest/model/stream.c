@@ -6,7 +6,6 @@
 #include <asm/tsc.h>
 #include <linux/math64.h>
 #include <linux/minmax.h>
-#include <linux/mm.h>
 
 enum {
   PAD = 0x00,
@@ -45,13 +44,9 @@ static u64 mtc_period(const struct pt_stream* s) {
   return (u64)PT_TSC_PER_CTC << config_field(s, RTIT_CTL_MTC_RANGE_OFFSET);
 }
 
-// Packets take no notice of the buffer's end, so the wrap tears them.
 static void put(struct pt_stream* s, u64 value, int bytes) {
-  for (; bytes > 0; bytes--, value >>= 8) {
-    const unsigned long at = s->head++ & (s->size - 1);
-    ((u8*)s->pages[at >> PAGE_SHIFT])[offset_in_page(at)] = value;
-    s->bytes_since_psb++;
-  }
+  pt_output_write(&s->out, &value, bytes);
+  s->bytes_since_psb += bytes;
 }
 
 static void put_ip(struct pt_stream* s, u8 opcode, u64 ip) {
@@ -126,13 +121,14 @@ static u64 flush(struct pt_stream* s) {
   return tsc;
 }
 
-static bool psb_due(const struct pt_stream* s) {
-  return s->psb_owed || s->bytes_since_psb >= 2048u << config_field(s, RTIT_CTL_PSB_FREQ_OFFSET);
+static unsigned int psb_period(const struct pt_stream* s) {
+  return 2048u << config_field(s, RTIT_CTL_PSB_FREQ_OFFSET);
 }
+
+static bool psb_due(const struct pt_stream* s) { return s->bytes_since_psb >= psb_period(s); }
 
 // `ip` matters in user code only.
 static void put_psb(struct pt_stream* s, u64 tsc, u64 ip) {
-  s->psb_owed = false;
   s->bytes_since_psb = 0;
   s->return_depth = 0;
   s->last_ip = 0;
@@ -156,12 +152,11 @@ static void put_ovf(struct pt_stream* s) {
   put_full_time(s, rdtsc_ordered());
 }
 
-void pt_stream_start(struct pt_stream* s, u64 config, bool first) {
-  s->config = config;
-  s->psb_owed |= first;
+void pt_stream_start(struct pt_stream* s) {
   s->mode_owed = true;
+  s->last_ip_known = false;
   s->return_depth = 0;
-  if (psb_due(s)) {
+  if (s->bytes_since_psb == 0 || psb_due(s)) {
     put_psb(s, rdtsc_ordered(), 0);
   } else {
     put_full_time(s, rdtsc_ordered());
@@ -169,7 +164,7 @@ void pt_stream_start(struct pt_stream* s, u64 config, bool first) {
 }
 
 void pt_stream_stop(struct pt_stream* s) {
-  while (s->head % 16) put(s, PAD, 1);
+  while (s->out.offset % 16) put(s, PAD, 1);
 }
 
 void pt_stream_enter(struct pt_stream* s, u64 ip) {
@@ -246,4 +241,18 @@ void pt_stream_retire(struct pt_stream* s, u64 ip) {
 void pt_stream_overflow(struct pt_stream* s, unsigned int steps) {
   if (!s->steps_to_lose) flush(s);
   s->steps_to_lose = max(steps, 1u);
+}
+
+// A CBR packet repeats the core's speed. Padding would do too, but a ring of zeros looks unused.
+void pt_stream_fill(struct pt_stream* s, unsigned long bytes) {
+  static u32 filler[1024];
+
+  if (!filler[ARRAY_SIZE(filler) - 1]) {
+    for (int i = 0; i < ARRAY_SIZE(filler); i++) filler[i] = CBR | core_ratio() << 16;
+  }
+  for (unsigned long done = 0; done < bytes; done += sizeof(filler)) {
+    if (psb_due(s)) put_psb(s, flush(s), 0);
+    pt_output_write(&s->out, filler, sizeof(filler));
+    s->bytes_since_psb += sizeof(filler);
+  }
 }

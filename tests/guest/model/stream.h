@@ -1,29 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
-// Encodes control flow as Intel PT packets into one AUX buffer.
+// Encodes control flow as Intel PT packets.
 //
-// Every call needs interrupts off, on the CPU that the buffer is recording.
+// Every call needs interrupts off, on the stream's own CPU.
 #pragma once
 
 #include <linux/types.h>
 
+#include "output.h"
+
 // The TSC ticks this many times for each tick of the crystal clock that MTC packets count.
 #define PT_TSC_PER_CTC 150
-// No call below writes more than this many bytes.
-#define PT_MAX_BURST 1024
+
 #define PT_RETURN_STACK 64
 
 struct pt_stream {
-  void** pages;
-  unsigned long size;
-  bool overwrite;
-  unsigned long head;  // Counts bytes and never wraps; masked on each write.
+  struct pt_output out;
 
-  u64 config;    // attr.config of the event that is writing.
+  u64 config;    // IA32_RTIT_CTL
   bool in_user;  // Between TIP.PGE and TIP.PGD: the manual's PacketEn.
-  bool psb_owed;
+
   bool mode_owed;
-  unsigned int bytes_since_psb;
-  unsigned int steps_to_lose;  // Nonzero during an overflow.
+  unsigned int bytes_since_psb;  // The manual's PacketByteCnt.
+  unsigned int steps_to_lose;    // Nonzero during an overflow.
 
   u8 tnt;  // Pending taken/not-taken bits, below a leading 1. Zero when there are none.
   bool last_ip_known;
@@ -39,8 +37,8 @@ struct pt_stream {
 // The TSC's frequency in units of 100 MHz.
 unsigned int pt_nonturbo_ratio(void);
 
-// The event starts and stops. Only an event's first start is promised a PSB.
-void pt_stream_start(struct pt_stream* s, u64 config, bool first);
+// TraceEn is set and cleared. A start is promised a PSB only if the count of bytes is zero.
+void pt_stream_start(struct pt_stream* s);
 void pt_stream_stop(struct pt_stream* s);
 
 // User code resumes at `ip`; makes a system call; is interrupted or faults before `ip`.
@@ -60,3 +58,6 @@ void pt_stream_retire(struct pt_stream* s, u64 ip);
 // Drops the packets of the next `steps` instructions, or until the kernel is entered, then
 // writes OVF.
 void pt_stream_overflow(struct pt_stream* s, unsigned int steps);
+
+// Outside user code: writes so many bytes that say nothing, with the PSBs that fall due.
+void pt_stream_fill(struct pt_stream* s, unsigned long bytes);

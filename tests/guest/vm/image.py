@@ -3,7 +3,8 @@
 Each layer is a folder named after a hash of its recipe, so an edit rebuilds only what it touches:
 
     root       Debian with systemd, perf and the libraries that our package depends on
-    kernel     a second Debian tree: the kernel, its headers and the compiler that built it
+    kernel     a second Debian tree: the kernel, its headers, its PT driver's source, and the
+               compiler that built it
     initramfs  busybox, drivers, the PT model and the files under boot/
 
 Nothing is installed on the host.
@@ -51,12 +52,17 @@ cp image/boot/vmlinuz-$version /vmlinuz
 cp -a $(find image -type d -path "*lib/modules/$version") /lib/modules/
 depmod $version
 echo $version >/version
-rm -r image linux-image-*.deb
+apt-get download linux-source-$(echo $version | cut -d. -f1,2)
+dpkg-deb --fsys-tarfile linux-source-*.deb | tar -xO --wildcards "*/linux-source-*.tar.xz" |
+  tar -xJ --wildcards "*/arch/x86/events/intel/pt.[ch]"
+mv linux-source-*/arch/x86/events/intel /pt-driver
+rm -r image linux-*
 """
 
 # Runs inside the kernel tree, on a copy of model/ and boot/ in /build.
 BUILD_INITRAMFS = """set -e
 version=$(cat /version)
+cp -R /pt-driver /build/model/driver/intel
 make -s -C /lib/modules/$version/build M=/build/model modules
 cd /build/boot
 mkdir bin drivers
@@ -171,7 +177,7 @@ def root_layer(release: str) -> Path:
 
 
 def kernel_layer(release: str) -> Path:
-    packages = ["linux-headers-amd64", "make", "kmod", "busybox-static"]
+    packages = ["linux-headers-amd64", "make", "kmod", "busybox-static", "xz-utils"]
 
     def fill(folder: Path) -> None:
         tar = folder / "tree.tar"

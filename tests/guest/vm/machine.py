@@ -40,15 +40,16 @@ class Result:
 
 
 class Guest:
-    """Two emulated CPUs and a disk whose changes are thrown away. Use `booted` to get one.
+    """Emulated CPUs and a disk whose changes are thrown away. Use `booted` to get one.
 
     `shared` is a host folder that the guest has at /mnt/host. Not thread-safe.
     """
 
-    def __init__(self, disk: image.Image, shared: Path, scratch: Path) -> None:
+    def __init__(self, disk: image.Image, shared: Path, scratch: Path, cpus: int) -> None:
         self.shared = shared
         self.console = shared / "console.log"
         self._image = disk
+        self._cpus = cpus
         self._socket_path = scratch / "agent"
         self._jobs = shared / ".jobs"
         self._job_numbers = itertools.count()
@@ -130,7 +131,7 @@ class Guest:
             # setpriv makes QEMU die with us, however we end.
             self._qemu = subprocess.Popen([
                 "setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-nodefaults",
-                "-accel", "tcg", "-cpu", CPU, "-smp", "2", "-m", "2G",
+                "-accel", "tcg", "-cpu", CPU, "-smp", str(self._cpus), "-m", "2G",
                 "-display", "none", "-nic", "none", "-serial", f"file:{self.console}",
                 "-kernel", self._image.kernel, "-initrd", self._image.initramfs,
                 "-append", " ".join(KERNEL_ARGUMENTS),
@@ -182,7 +183,7 @@ class Guest:
 
 
 @contextlib.contextmanager
-def booted(shared: Path, release: str | None = None) -> Iterator[Guest]:
+def booted(shared: Path, release: str | None = None, cpus: int = 2) -> Iterator[Guest]:
     """Boots a guest with the workloads in /opt/workloads, building the image if need be.
 
     Guests take turns, since each can keep two cores busy.
@@ -190,7 +191,7 @@ def booted(shared: Path, release: str | None = None) -> Iterator[Guest]:
     disk = image.build(release or image.default_release())
     programs = workloads.build()
     with image.locked("guest"), tempfile.TemporaryDirectory(prefix="itrace-guest-") as scratch:
-        guest = Guest(disk, shared.resolve(), Path(scratch))
+        guest = Guest(disk, shared.resolve(), Path(scratch), cpus)
         try:
             guest.start()
             staged = guest.put(programs)

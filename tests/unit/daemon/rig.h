@@ -37,6 +37,7 @@ class FakeProc final : public Proc {
     return 0;
   }
   void read_cgroup(std::int32_t /*pid*/, state::Identity& /*identity*/) const override {}
+  bool read_members(const std::string& /*cgroup*/, PidSet& /*pids*/) const override { return true; }
   void read_command_line(std::int32_t /*pid*/, state::Identity& /*identity*/) const override {}
   void scan_processes(const state::Scan& /*scan*/,
                       const std::function<void(state::Scan)>& /*deliver*/) const override {}
@@ -125,23 +126,22 @@ struct Rig {
   }();
   LossLog losses{*state};
   RingSet rings{clock, losses, *state, kernel};
+  Brake brake{rings};
   Poller poller{loop, rings};
   Journal journal{state->journal(), nullptr};
   Tracker tracker{loop, clock, rings, losses, journal};
   PrivacyRules privacy;
   Inspector inspector{loop, clock, proc, tracker};
   Jobs jobs{loop, clock, *state};
-  CopyQueue queue{loop,
-                  *state,
-                  jobs,
-                  {clock, rings, losses, abilities, {sources().rbegin(), sources().rend()}}};
+  CopyQueue queue{
+      loop, *state, jobs, {clock, rings, abilities, {sources().rbegin(), sources().rend()}}};
   Sequence sequence{loop, clock, rings, losses, *state, poller, jobs, queue};
-  PtControl pt{clock, rings, losses, *state, poller, jobs, sequence};
+  PtControl pt{rings, *state};
   Rules rules;
-  Dispatcher dispatcher{*state, proc, tracker, inspector, privacy, rules, jobs};
-  Intake intake{
-      {clock, rings, losses, *state, poller, sequence, proc, tracker, inspector, dispatcher}};
-  Signal<const itrace_wire_message&, const ucred&, const std::shared_ptr<void>&> messages;
+  Dispatcher dispatcher{*state, proc, tracker, inspector, privacy, rules, brake, jobs};
+  Intake intake{{clock, rings, losses, *state, poller, sequence, proc, tracker, inspector, rules,
+                 brake, dispatcher}};
+  Signal<const SocketMessage&> messages;
   Triggers triggers{rules,
                     {loop, clock, proc, abilities, rings, poller, sequence, jobs, tracker, rules,
                      intake, messages, -1},

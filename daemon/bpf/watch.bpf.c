@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// Reports the processes that the kernel would not dump, or would dump for root alone.
+// Reports crashes, and the processes that the kernel would not dump, or would dump for root alone.
 //
-// No record and no file tells that of every process: /proc cannot of root's, nor of one that has
-// gone. So this looks at the current task wherever its stack is about to be copied. An ordinary
+// No record and no file tells the latter of every process: /proc cannot of root's, nor of one that
+// has gone. So this looks at the current task wherever its stack is about to be copied. An ordinary
 // process gets no report.
 //
-// Only raw tracepoints are used, since a program on a classic one can silence other tools' events.
+// Only raw tracepoints are used, since a program on a classic one can silence other tools' events,
+// and be silenced by theirs.
 // clang-format off
 #include <linux/bpf.h>
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 // clang-format on
 
-#include "daemon/bpf/dump_report.h"
+#include "daemon/bpf/reports.h"
 
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 
@@ -20,6 +21,9 @@ enum { kNever = 0, kOwner = 1, kRoot = 2 };
 enum { kKernelThread = 0x00200000, kDumpableBits = 3, kDumpsPrivateMemory = 1 << 2 };
 // SIGQUIT to SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.
 static const __u32 kDumpingSignals = 0x830009f8;
+// SIGILL to SIGFPE, SIGSEGV and SIGSYS.
+static const __u32 kFaults = 0x800009f0;
+enum { kDefault = 0, kIgnore = 1 };
 // A process that keeps changing its mind must not fill the ring.
 static const __u64 kRelaxAfterNs = 100000000;
 
@@ -53,6 +57,7 @@ struct cred {
 
 struct task_struct {
   unsigned int flags;
+  int pid;
   int tgid;
   struct mm_struct* mm;
   struct task_exec_state* exec_state;
@@ -62,6 +67,12 @@ struct task_struct {
   __u64 start_time;
   __u64 self_exec_id;
 } KERNEL_TYPE;
+
+struct signal_info {
+  int signal;
+  int error;
+  int code;
+};
 
 struct reported {
   __u64 start_time;  // These two tell one program from the next under the same pid.
@@ -84,7 +95,7 @@ struct {
   __uint(map_flags, BPF_F_PRESERVE_ELEMS);
   __uint(key_size, sizeof(int));
   __uint(value_size, sizeof(int));
-} rings SEC(".maps");
+} dump_rings SEC(".maps"), notice_rings SEC(".maps"), handled_rings SEC(".maps");
 
 static __always_inline unsigned long flags_of(struct mm_struct* mm) {
   if (bpf_core_field_exists(mm->flags)) return mm->flags;
@@ -116,7 +127,8 @@ static __always_inline void look(void* context, int report_anyway) {
 
   // What a full ring refuses is tried again at the next look.
   struct dump_report report = {dumpable, task->real_cred->euid.val};
-  if (bpf_perf_event_output(context, &rings, BPF_F_CURRENT_CPU, &report, sizeof report)) return;
+  if (bpf_perf_event_output(context, &dump_rings, BPF_F_CURRENT_CPU, &report, sizeof report))
+    return;
   if (dumpable == kOwner) {
     bpf_map_delete_elem(&reported, &pid);
   } else {
@@ -149,9 +161,31 @@ int after_exec(void* context) {
 SEC("raw_tp/signal_deliver")
 int at_signal(struct bpf_raw_tracepoint_args* context) {
   const __u64 signal = context->args[0];
-  unsigned long handler = 1;  // The first field of struct k_sigaction.
+
+  unsigned long handler = kIgnore;  // The first field of struct k_sigaction.
   bpf_probe_read_kernel(&handler, sizeof handler, (void*)context->args[2]);
-  look(context, handler == 0 && signal < 32 && (kDumpingSignals >> signal & 1));
+  const int fatal = handler == kDefault && signal < 32 && (kDumpingSignals >> signal & 1);
+  look(context, fatal);
+  if (!fatal && (handler <= kIgnore || signal >= 32 || !(kFaults >> signal & 1))) return 0;
+
+  struct signal_info info = {};
+  bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]);
+  struct crash_report report = {0, (int)signal, info.code, !fatal};
+  if (fatal) {
+    bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+  } else {
+    bpf_perf_event_output(context, &handled_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+  }
+  return 0;
+}
+
+// Its argument is a tid in some kernels, and a task in others.
+SEC("raw_tp/mark_victim")
+int at_oom_kill(struct bpf_raw_tracepoint_args* context) {
+  const __u64 victim = context->args[0];
+  struct crash_report report = {.oom_victim = (int)victim};
+  if (victim >> 32) report.oom_victim = BPF_CORE_READ((struct task_struct*)victim, pid);
+  bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
   return 0;
 }
 

@@ -1,4 +1,4 @@
-// Loads dump_watch.bpf.c, and gives it its rings. Loop thread only.
+// Loads watch.bpf.c, and gives it its rings. Loop thread only.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +11,14 @@ struct bpf_object;
 
 namespace itrace {
 
-class DumpWatch {
+class BpfWatch {
  public:
   // Needs BTF, and CAP_BPF with CAP_PERFMON. It reports nothing on a CPU that has no ring.
-  static Result<DumpWatch> open();
+  static Result<BpfWatch> open();
 
-  // `event` is a PERF_COUNT_SW_BPF_OUTPUT event of that CPU.
-  Result<> connect(int cpu, int event) const;
+  enum class Output { kDumps, kNotices, kHandledSignals };
+  // `events` are PERF_COUNT_SW_BPF_OUTPUT events, by CPU. It lets go of all earlier ones.
+  Result<> connect(Output output, const std::map<int, int>& events) const;
   // Has every process reported anew, since a ring may have been closed with reports in it.
   void forget() const;
   // The program for PERF_EVENT_IOC_SET_BPF on a uprobe.

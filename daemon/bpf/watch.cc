@@ -1,4 +1,4 @@
-#include "daemon/bpf/dump_watch.h"
+#include "daemon/bpf/watch.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -14,7 +14,7 @@ namespace itrace {
 namespace {
 
 alignas(8) constexpr std::uint8_t kObject[]{
-#include "daemon/bpf/dump_watch.bpf.h"
+#include "daemon/bpf/watch.bpf.h"
 };
 
 constexpr std::string_view kTracepointSection = "raw_tp/";
@@ -36,9 +36,9 @@ Failure refusal(int cause, std::string_view doing) {
 
 }  // namespace
 
-Result<DumpWatch> DumpWatch::open() {
+Result<BpfWatch> BpfWatch::open() {
   ::libbpf_set_print(log_libbpf);
-  DumpWatch watch;
+  BpfWatch watch;
   watch.object_.reset(::bpf_object__open_mem(kObject, sizeof kObject, nullptr),
                       ::bpf_object__close);
   if (!watch.object_ || ::bpf_object__load(watch.object_.get()) != 0) {
@@ -71,11 +71,11 @@ Result<DumpWatch> DumpWatch::open() {
   return watch;
 }
 
-int DumpWatch::program(const char* name) const {
+int BpfWatch::program(const char* name) const {
   return ::bpf_program__fd(::bpf_object__find_program_by_name(object_.get(), name));
 }
 
-void DumpWatch::forget() const {
+void BpfWatch::forget() const {
   const bpf_map* map = ::bpf_object__find_map_by_name(object_.get(), "reported");
   int pid = 0;
   for (auto left = ::bpf_map__max_entries(map);
@@ -84,12 +84,21 @@ void DumpWatch::forget() const {
   }
 }
 
-int DumpWatch::probe_program() const { return program("at_probe"); }
+int BpfWatch::probe_program() const { return program("at_probe"); }
 
-Result<> DumpWatch::connect(int cpu, int event) const {
-  const int rings = ::bpf_object__find_map_fd_by_name(object_.get(), "rings");
-  if (::bpf_map_update_elem(rings, &cpu, &event, BPF_ANY) == 0) return {};
-  return refusal(errno, "giving a BPF program its ring");
+Result<> BpfWatch::connect(Output output, const std::map<int, int>& events) const {
+  constexpr std::array kNames{"dump_rings", "notice_rings", "handled_rings"};
+  const bpf_map* rings =
+      ::bpf_object__find_map_by_name(object_.get(), kNames.at(static_cast<std::size_t>(output)));
+  for (int cpu = 0; cpu < static_cast<int>(::bpf_map__max_entries(rings)); ++cpu) {
+    const auto event = events.find(cpu);
+    if (event == events.end()) {
+      ::bpf_map_delete_elem(::bpf_map__fd(rings), &cpu);
+    } else if (::bpf_map_update_elem(::bpf_map__fd(rings), &cpu, &event->second, BPF_ANY) != 0) {
+      return refusal(errno, "giving a BPF program its ring");
+    }
+  }
+  return {};
 }
 
 }  // namespace itrace

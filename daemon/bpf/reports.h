@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// What watch.bpf.c writes, as the raw part of a sample of the current thread. A keeper
+// holds these across upgrades, so fields are only ever added.
+#pragma once
+
+#include <linux/types.h>
+
+struct dump_report {
+  __u32 dumpable;  // As PR_GET_DUMPABLE gives it, or 0 if coredump_filter leaves out stacks.
+  __u32 uid;       // The effective one.
+};
+
+// A signal that dumps core or is a fault, on its way to the thread; or else an OOM kill.
+struct crash_report {
+  __s32 oom_victim;  // One of its threads. Zero for a signal.
+  __s32 signal;
+  __s32 code;
+  __u32 handled;
+};
