@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench.tools import ROOT, compile_program, run
+from bench.tools import ROOT, Word, compile_program, run
 
 HAS_PT = Path("/sys/bus/event_source/devices/intel_pt").exists()
 STEPPED = "env LD_PRELOAD=/opt/workloads/libstepped.so"
@@ -17,9 +17,10 @@ perf --buildid-dir /tmp/code record -q --no-bpf-event -e intel_pt//u -m,16M -o p
 mkdir /mnt/host/buildid; cp -RL code/.build-id /mnt/host/buildid; cp perf.data /mnt/host"""
 
 
-def run_in_guest(script: str, shared: Path) -> str:
+def run_in_guest(script: str, shared: Path, *options: Word) -> str:
     """Boots the guest with `shared` at /mnt/host, and returns what a shell script prints."""
-    return run(ROOT / "tests/guest/run", "--share", shared, "--timeout", 1200, script, timeout=3600)
+    return run(ROOT / "tests/guest/run", "--share", shared, "--timeout", 1200, *options, script,
+               timeout=3600)
 
 
 def recorded_trace() -> Path:

@@ -73,3 +73,12 @@ def fib(guest):
     def run(n, prefix=""):
         return int(guest.run(f"{prefix} /opt/workloads/fib {n}").stdout.split()[0])
     return run
+
+
+@pytest.fixture
+def broadwell(guest):
+    """A CPU with no timing packets, whose ring is one ToPA entry."""
+    guest.run("rmmod pt_model; insmod /opt/pt_model.ko timing=0")
+    yield
+    guest.wait_until("rmmod pt_model")
+    guest.run("insmod /opt/pt_model.ko")

@@ -1,4 +1,4 @@
-"""The PT model, judged by stock perf alone: perf records in the guest and decodes on the host."""
+"""The kernel's driver on the PT model, judged by stock perf alone, which decodes on the host."""
 
 import itertools
 import re
@@ -17,10 +17,10 @@ NUMBERS = itertools.count()
 @pytest.fixture
 def record(guest):
     """record(options, command) gives the recording and what the command printed."""
-    def run(options, command):
+    def run(options, command, prefix=""):
         name = f"model-{next(NUMBERS)}.data"
         result = guest.run(f"""PATH=/opt/workloads:$PATH
-            perf --buildid-dir /tmp/code record -q --no-bpf-event -o /tmp/{name} \\
+            {prefix} perf --buildid-dir /tmp/code record -q --no-bpf-event -o /tmp/{name} \\
                 {options} -- sh -c '{command}; true'
             cp -f /tmp/{name} {PMU}/tsc_art_ratio /mnt/host
             cd /tmp/code; touch -a /tmp/sent
@@ -73,11 +73,13 @@ def test_other_configurations_decode_exactly(record, terms, present, absent):
 
 def test_a_psb_comes_at_the_first_start_and_then_by_period(record):
     # The shell's event stops and starts whenever it waits, and each start states the time.
-    recording, _ = record("-e intel_pt//u --per-thread", "; ".join(["sleep 0.01"] * 5))
+    recording, _ = record("-e intel_pt//u --per-thread", "; ".join(["sleep 0.01"] * 5),
+                          "taskset 1")
     packets = recording.packets()
     assert count(packets, "PSB") == 1 and count(packets, "TSC") > 5
 
-    recording, _ = record("-e intel_pt/psb_period=0/u --per-thread", "exec fib 18")
+    recording, _ = record("-e intel_pt/psb_period=0/u --per-thread", "exec fib 18",
+                          "taskset 1")
     size = sum(map(int, re.findall(r"Trace data: size (\d+)", recording.script("-D"))))
     assert count(recording.packets(), "PSB") == pytest.approx(size / 2048, abs=2)
 
@@ -100,6 +102,12 @@ def test_a_wrapped_ring_decodes_from_its_first_psb(record):
         assert recording.threads_in(function) <= {tid}
     leaves = sum(b.kind == "call" and b.target_symbol == "leaf" for b in recording.branches)
     assert 1000 < leaves < 4 * 300 * 50 / 3
+
+
+def test_a_ring_of_one_page_is_a_single_range(record):
+    recording, output = record("-e intel_pt/psb_period=0/u -a -Se -m,4K", "taskset 1 fib 19")
+    assert recording.errors == []
+    assert 1000 < recording.calls(first_number(output))["fib"] < fib_calls(19)
 
 
 def test_tracing_follows_every_kind_of_control_flow(record):
@@ -169,14 +177,10 @@ def test_a_config_is_checked_against_the_caps(guest, config, valid):
     assert opens(guest, f"config={config:#x}") == valid
 
 
-def test_an_older_cpu_refuses_timing_packets(guest):
-    guest.run(f"echo 0 >{KNOBS}/timing")
-    try:
-        assert guest.run(f"cat {PMU}/caps/mtc").stdout == "0\n"
-        assert not opens(guest, "config=0x300e601")
-        assert opens(guest, "config=0x2401")
-    finally:
-        guest.run(f"echo 1 >{KNOBS}/timing")
+def test_an_older_cpu_refuses_timing_packets(guest, broadwell):
+    assert guest.run(f"cat {PMU}/caps/mtc").stdout == "0\n"
+    assert not opens(guest, "config=0x300e601")
+    assert opens(guest, "config=0x2401")
 
 
 @pytest.mark.parametrize("second", ["-a", ""], ids=["cpu-wide", "per-task"])

@@ -72,14 +72,10 @@ def test_wrapped_rings_keep_threads_apart_in_three_snapshots_in_a_row(guest, itr
         assert {branch.cpu for branch in snapshot.branches} == {0, 1}
 
 
-def test_a_cpu_without_timing_packets_is_traced(guest, itraced, fib):
-    guest.run("echo 0 >/sys/module/pt_model/parameters/timing")
-    try:
-        itraced.start("[pt]\nenabled = true\n")
-        pid = fib(15)
-        snapshot = itraced.snapshot()
-    finally:
-        guest.run("echo 1 >/sys/module/pt_model/parameters/timing")
+def test_a_cpu_without_timing_packets_is_traced(broadwell, itraced, fib):
+    itraced.start("[pt]\nenabled = true\n")
+    pid = fib(15)
+    snapshot = itraced.snapshot()
     assert snapshot.errors == []
     assert snapshot.calls(pid)["fib"] == 1973
 

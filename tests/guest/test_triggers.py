@@ -145,6 +145,28 @@ def test_an_oom_kill_fires_the_oom_trigger(guest, itraced):
     assert len(itraced.snapshots()) == 1
 
 
+def test_another_tools_bpf_program_hides_no_crash_or_oom_kill(guest, itraced, crash):
+    itraced.start()
+    guest.run("""for event in signal/signal_deliver oom/mark_victim; do
+          /opt/workloads/deafen $(cat /sys/kernel/tracing/events/$event/id) >>/tmp/deaf 2>&1 &
+          echo $! >>/tmp/deafeners
+        done""")
+    try:
+        guest.wait_until("[ $(grep -c attached /tmp/deaf) = 2 ]")
+        status = itraced.status()
+        crashed = crash()
+        victim = guest.run("""systemd-run -q --scope -u hog2 -p MemoryMax=16M \\
+            sh -c 'echo $$; exec tail /dev/zero'""", check=False)
+    finally:
+        guest.run("kill $(cat /tmp/deafeners); rm /tmp/deaf /tmp/deafeners")
+    assert status["crash_detection"] == "notice" and "BPF" in status["crash_detection_detail"]
+    snapshot = itraced.await_triggered(crashed.pid)
+    assert not snapshot.trigger.get("frozen")
+    assert_ends_at_the_fault(snapshot, crashed)
+    assert itraced.await_triggered(int(victim.stdout)).trigger["kind"] == "oom"
+    itraced.await_status(lambda status: status["crash_detection"] == "freeze", "the freeze")
+
+
 @pytest.mark.essential
 def test_the_hook_and_systemd_coredump_each_show_a_crash_once(guest, itraced, crash, core_pattern):
     assert guest.run("cat /proc/sys/kernel/core_pattern").stdout.split()[0].endswith("-coredump")

@@ -162,6 +162,13 @@ def test_every_operation(bus, daemon, scratch):
     wait_for(lambda: "returned Intel PT" in daemon.log(), "the end of the loan")
 
 
+def test_a_snapshot_that_takes_long_is_named_before_the_call_times_out(bus, daemon):
+    recorder = bus.recorder()
+    name = recorder.TakeSnapshot({"after": "22s"})
+    assert daemon.snapshots() == []
+    assert recorder.GetSnapshot(name)["selection"]["after_ns"] == 22 * 10**9
+
+
 def test_errors_are_those_of_grpc(bus, daemon):
     recorder = bus.recorder()
     for options, text in (({"colour": "red"}, "reason"), ({"reason": 1}, "give it as s"),

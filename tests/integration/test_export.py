@@ -181,6 +181,39 @@ def test_mtc_packets_give_the_thread(program, tmp_path):
     assert lines(data.save(tmp_path / "perf.data"), "calls")[4] == "11 0.000002500 call outer"
 
 
+def test_without_mtc_packets_a_trace_is_not_given_to_a_thread_by_guess(program, tmp_path):
+    data = forge.PerfData(mtc=False)
+    for tid in 10, 11:
+        data.name(10, tid, "twin")
+    data.map(10, program)
+    data.switch(10, 0, (0, 0), (10, 10))
+    data.switch(2000, 0, (10, 10), (10, 11))
+    run_once = enable(program.again) + program.laps(1)
+    data.trace(0, psb(100, program.again) + program.laps(1) + run_once + psb(3000) + run_once)
+    whole = [*lap(program), program.leaving]
+    assert instructions(data.save(tmp_path / "perf.data")) == {10: [*whole, "gap"],
+                                                               11: ["gap", *whole]}
+
+
+def test_without_mtc_packets_the_code_can_tell_whose_a_trace_is(program, tmp_path):
+    data = forge.PerfData(mtc=False)
+    data.name(20, 20, "other")
+    data.name(10, 10, "first")
+    data.map(10, program)
+    data.switch(10, 0, (0, 0), (20, 20))
+    data.switch(2000, 0, (20, 20), (10, 10))
+    data.trace(0, psb(100) + enable(program.again) + program.laps(1) + psb(3000))
+    assert instructions(data.save(tmp_path / "perf.data")) == {10: [*lap(program), program.leaving]}
+
+
+def test_a_cpu_newer_than_libipt_gets_the_errata_of_its_line(program, tmp_path):
+    # BDM70: the PSB has an IP, though tracing is only about to be enabled.
+    path = forge.bundle(tmp_path / "bundle", program,
+                        psb(100, program.inner) + enable(program.again) + program.laps(1))
+    path.write_text(path.read_text().replace('"model": 85', '"model": 173'))
+    assert instructions(path) == {11: [*lap(program), program.leaving]}
+
+
 @pytest.mark.parametrize("trouble, detail", [
     (lambda p: OVERFLOW + fup(p.after_inner) + tip(p.after_outer) + taken("0") + DISABLE,
      "overflow"),

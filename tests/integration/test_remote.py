@@ -203,6 +203,17 @@ def test_certificates_roles_and_address_change_without_a_restart(remote, scratch
     assert "Connection refused" in remote.ctl("intern", "list", check=False).stderr
 
 
+def test_a_huge_manifest_reaches_a_client_with_default_limits(remote):
+    snapshot = remote.daemon.snapshot()
+    path = Path(snapshot["path"]) / "manifest.json"
+    processes = [{"pid": pid, "cgroup": "/kubepods.slice" * 40} for pid in range(1, 9001)]
+    path.write_text(json.dumps({**json.loads(path.read_text()), "processes": processes}))
+    with remote.rpc("oncall") as rpc:
+        answer = rpc.GetSnapshot(id=snapshot["id"])
+    assert len(answer.processes) > 5000 and answer.omitted_entries == 9000 - len(answer.processes)
+    assert len(remote.daemon.json("info", snapshot["id"])["processes"]) == 9000
+
+
 def test_listing_is_paged(remote):
     with remote.rpc("oncall") as rpc:
         names = [rpc.TakeSnapshot().id for _ in range(5)]

@@ -11,6 +11,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
+#include <sys/wait.h>
 
 #define SEPARATE __attribute__((noinline, noipa))
 
@@ -114,6 +115,14 @@ static void jit_workers(long count) {
   getchar();
 }
 
+// Without a count, for ever.
+static void crash_loop(long count) {
+  for (long i = 0; count == 0 || i < count; ++i) {
+    if (fork() == 0) fault();
+    wait(NULL);
+  }
+}
+
 static void plugin_amid_jit(const char* path) {
   compile(9000);
   void (*function)(void) = NULL;
@@ -152,6 +161,11 @@ int main(int argc, char** argv) {
     crowd((unsigned)strtoul(argument, NULL, 10));
   } else if (strcmp(how, "jit-workers") == 0) {
     jit_workers(strtol(argument, NULL, 10));
+  } else if (strcmp(how, "crash-loop") == 0) {
+    crash_loop(strtol(argument, NULL, 10));
+  } else if (strcmp(how, "work-then-crash") == 0) {
+    spin(strtol(argument, NULL, 10));
+    fault();
   } else if (strcmp(how, "plugin") == 0) {
     plugin_amid_jit(argument);
   } else {

@@ -172,9 +172,8 @@ Result<Layout> default_layout(bool handled, const Abilities& abilities, const Cp
 
 TEST(Layout, RingsAndOneCopyFitTheLimitOnOneTo512Cpus) {
   const Abilities abilities{pmu_with({}), {Tracepoint{1, {}}, Tracepoint{2, {}}, {}}, false};
-  Cpus cpus;
   for (int count = 1; count <= 512; ++count) {
-    cpus.present.push_back(count - 1);
+    const Cpus cpus = many_cpus(count);
     for (const std::uint64_t memory : {16 * kGiB, 64 * kGiB, 2048 * kGiB}) {
       const auto layout = default_layout(true, abilities, cpus, memory);
       ASSERT_TRUE(layout) << count << " CPUs: " << layout.error().describe();
@@ -195,7 +194,27 @@ TEST(Layout, RingsAndOneCopyFitTheLimitOnOneTo512Cpus) {
       ASSERT_TRUE(!shrunk || total > memory / 100) << count << " CPUs were given less than half";
     }
   }
-  EXPECT_EQ(default_layout(false, abilities, cpus, kGiB).error().code, ENOMEM);
+  EXPECT_EQ(default_layout(false, abilities, many_cpus(512), kGiB).error().code, ENOMEM);
+}
+
+std::uint64_t ring_bytes(const Layout& layout, GroupKind kind) {
+  std::uint64_t largest = 0;
+  for (const EventSpec& event : layout.parts.at(kind).spec)
+    largest = std::max({largest, event.data_bytes, event.aux_bytes});
+  return largest;
+}
+
+TEST(Layout, OfflineCpusTakeNoMemoryAndHistoryShrinksLast) {
+  const Abilities abilities{pmu_with({}), {Tracepoint{1, {}}, Tracepoint{2, {}}, {}}, false};
+  Cpus cpus = many_cpus(256);
+  cpus.online.resize(4);
+  const Layout roomy = *default_layout(false, abilities, cpus, 16 * kGiB);
+  const Layout tight = *default_layout(false, abilities, cpus, 6 * kGiB);
+  for (const Layout* layout : {&roomy, &tight}) {
+    EXPECT_EQ(ring_bytes(*layout, GroupKind::kPt), 4 * kMiB);
+    EXPECT_EQ(ring_bytes(*layout, GroupKind::kSampling), 8 * kMiB);
+  }
+  EXPECT_LT(ring_bytes(tight, GroupKind::kSideband), ring_bytes(roomy, GroupKind::kSideband));
 }
 
 TEST(Layout, IsolatedCpusAreLeftAloneButForTheSideband) {
@@ -223,12 +242,7 @@ TEST(PerfEvent, AdoptionFindsTheSizeOfALiveRingAndKnowsAFreedOne) {
   }
 }
 
-Cpus many_cpus(int count) {
-  Cpus cpus;
-  for (int cpu = 0; cpu < count; ++cpu) cpus.online.push_back(cpu);
-  cpus.present = cpus.online;
-  return cpus;
-}
+
 
 TEST(Rota, ASmallMachineIsSeenWholeAtEachTurnButForItsIsolatedCpus) {
   Cpus cpus = many_cpus(4);

@@ -21,6 +21,8 @@ void write_ring(const PerfEvent& event, std::uint64_t start, std::uint64_t size,
 int FakeKernel::open(const perf_event_attr& /*attr*/, int /*cpu*/, int leader) const {
   const int fd = ::memfd_create("event", MFD_CLOEXEC);
   if (fd < 0 || ::ftruncate(fd, kGiB) != 0) return -1;
+  // A tick of the TSC is a nanosecond.
+  must(write_all_at(fd, object_bytes(std::uint32_t{1}), offsetof(perf_event_mmap_page, time_mult)));
   const std::lock_guard lock{mutex_};
   events_[fd] = {.id = ++last_id_, .leader = leader, .reading = {}};
   return fd;
@@ -37,6 +39,7 @@ int FakeKernel::control(int fd, unsigned long request, std::uintptr_t argument) 
   if (request == PERF_EVENT_IOC_REFRESH) event.hits_left += static_cast<int>(argument);
   if (request == PERF_EVENT_IOC_REFRESH || request == PERF_EVENT_IOC_ENABLE) event.enabled = true;
   if (request == PERF_EVENT_IOC_DISABLE) event.enabled = false;
+  if (request == PERF_EVENT_IOC_PAUSE_OUTPUT) event.paused = argument != 0;
   return 0;
 }
 
@@ -68,6 +71,18 @@ void FakeKernel::write(const PerfEvent& event, std::string_view records) {
   write_ring(event, kPageSize, event.data().size(), event.head(), records);
   must(write_all_at(event.fd(), object_bytes(event.head() + records.size()),
                     offsetof(perf_event_mmap_page, data_head)));
+}
+
+void FakeKernel::overwrite(const PerfEvent& event, std::string_view records) const {
+  const std::lock_guard lock{mutex_};
+  if (events_.at(event.fd()).paused) return;
+  std::string reversed(records.size(), '\0');
+  auto end = reversed.end();
+  for_each_record(bytes_of(records),
+                  [&](Bytes record) { end = std::copy_backward(record.begin(), record.end(), end); });
+  const std::uint64_t head = event.head() - records.size();
+  write_ring(event, kPageSize, event.data().size(), head, reversed);
+  must(write_all_at(event.fd(), object_bytes(head), offsetof(perf_event_mmap_page, data_head)));
 }
 
 void FakeKernel::write_trace(const PerfEvent& event, std::string_view trace) {

@@ -25,6 +25,8 @@ class FakeKernel final : public EventKernel {
   bool runs(const PerfEvent& event) const;
   // Appends to a forward ring.
   static void write(const PerfEvent& event, std::string_view records);
+  // Appends to a ring that is overwritten, unless its output is paused.
+  void overwrite(const PerfEvent& event, std::string_view records) const;
   static void write_trace(const PerfEvent& event, std::string_view trace);
 
   // Heard before each ioctl takes effect, on the caller's thread.
@@ -35,6 +37,7 @@ class FakeKernel final : public EventKernel {
     std::uint64_t id = 0;
     int leader = -1;
     bool enabled = false;
+ bool paused = false;
     int hits_left = 0;
     Reading reading;
   };

@@ -1,3 +1,4 @@
+// The CPUs and the PMU of a made-up machine.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -6,8 +7,16 @@
 #include <fstream>
 
 #include "lib/probe/pt_pmu.h"
+#include "daemon/rings/layout.h"
 
 namespace itrace {
+
+inline Cpus many_cpus(int count) {
+  Cpus cpus;
+  for (int cpu = 0; cpu < count; ++cpu) cpus.online.push_back(cpu);
+  cpus.present = cpus.online;
+  return cpus;
+}
 
 // A sysfs folder like the driver's, with these capabilities.
 inline Result<PtPmu> pmu_with(const std::map<std::string, std::string>& capabilities) {

@@ -26,10 +26,7 @@ class Ordering : public testing::Test, protected Rig {
     };
   }
 
-  bool copied() {
-    return run_until(
-        [this] { return all_jobs().size() == jobs.in_stage({Job::Stage::kCopied}).size(); });
-  }
+  
 
   std::string name_at(std::int32_t pid, std::uint64_t time_ns) {
     const Process* process = tracker.table().processes().at(pid, time_ns);
@@ -181,7 +178,7 @@ TEST_F(DispatcherOrder, ProcIsNotAskedAboutAPidThatHasANewOwner) {
 TEST_F(JobOrder, EveryTraceStopsBeforeAnyRunsAgain) {
   before(PERF_EVENT_IOC_ENABLE, group(kPt, 0).main(),
          [&] { EXPECT_FALSE(kernel.runs(group(kPt, 1).main())); });
-  must(jobs.request(jobs.new_order(TriggerKind::kManual, clock.now()), [](const auto&) {}));
+  request();
   ASSERT_TRUE(copied());
   EXPECT_EQ(calls, 1);
   EXPECT_TRUE(kernel.runs(group(kPt, 1).main()));

@@ -5,7 +5,7 @@
 
 namespace itrace {
 
-// Sideband as the kernel would write it.
+// Sideband and switches as the kernel would write it.
 class Records {
  public:
   Records& fork(std::uint64_t time, int parent, int pid, int tid = 0) {
@@ -24,6 +24,14 @@ class Records {
   Records& map(std::uint64_t time, int pid, std::uint64_t start, const std::string& path) {
     const Mmap2Body body{pid, pid, start, 0x1000, 0, 8, 1, std::hash<std::string>{}(path), 1, 5, 2};
     return add(PERF_RECORD_MMAP2, 0, object_bytes(body), path, time);
+  }
+
+  Records& switch_to(std::uint64_t time, std::uint32_t cpu, ThreadBody from, ThreadBody to) {
+    append_record(*change.mutable_records(), PERF_RECORD_SWITCH_CPU_WIDE,
+                  PERF_RECORD_MISC_SWITCH_OUT, object_bytes(to), {}, {from.pid, from.tid, time, cpu});
+    append_record(*change.mutable_records(), PERF_RECORD_SWITCH_CPU_WIDE, 0, object_bytes(from), {},
+                  {to.pid, to.tid, time, cpu});
+    return *this;
   }
 
   state::Change change;

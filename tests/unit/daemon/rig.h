@@ -17,10 +17,10 @@ namespace itrace {
 
 class FakeClock final : public RingClock {
  public:
-  std::uint64_t now() override { return ns += 1000; }
+  std::uint64_t now() override { return read_tsc() + skipped_ns; }
   std::int64_t to_wall(std::uint64_t /*perf_ns*/) override { return wall_clock_ns(); }
 
-  std::atomic<std::uint64_t> ns = 1'000'000'000;
+  std::atomic<std::uint64_t> skipped_ns = 0;
 };
 
 // It knows the users of some pids, and nothing else.
@@ -48,8 +48,10 @@ class FakeProc final : public Proc {
   std::map<std::int32_t, std::uint32_t> users;
 };
 
+
+
 struct Rig {
-  Rig() {
+  explicit Rig(int cpu_count = 2) : cpus(many_cpus(cpu_count)) {
     poller.stop();  // A memory file is always readable.
     state->saving.listen([this](state::Recorder& latest) { saved = latest; });
     state->begin();
@@ -61,7 +63,7 @@ struct Rig {
         must(load_config(scratch.write("itraced.toml", text), default_source_configs()));
     privacy.config = config.privacy;
     triggers.configure(config.triggers);
-    rings.apply(must(make_layout(ring_kinds(), {config, false, abilities, cpus}, 64 * kGiB)), cpus);
+    rings.apply(must(make_layout(ring_kinds(), {config, false, abilities, cpus}, 2048 * kGiB)), cpus);
   }
 
   Group& group(GroupKind kind, int cpu) const { return *rings.find(kind, cpu); }
@@ -72,7 +74,26 @@ struct Rig {
     sideband(0, Records{}.fork(clock.now(), 1, pid).exec(clock.now(), pid, name));
   }
 
-  // What the kernel does at a fatal signal.
+  // Process 0 is the idle task.
+  void switch_to(int cpu, std::int32_t pid) {
+    const std::int32_t last = std::exchange(running[cpu], pid);
+    Records records;
+    records.switch_to(clock.now(), static_cast<std::uint32_t>(cpu), {last, last}, {pid, pid});
+    for (const GroupKind kind : {GroupKind::kPt, GroupKind::kScheduler}) {
+      if (const Group* found = rings.find(kind, cpu))
+        kernel.overwrite(found->records(), records.change.records());
+    }
+  }
+  bool traces(int cpu) const { return kernel.runs(group(GroupKind::kPt, cpu).main()); }
+
+  // As the API asks for one.
+  void request() {
+    Order order = jobs.new_order(TriggerKind::kManual, clock.now());
+    order.holds = brake.stop({});
+    must(jobs.request(std::move(order), [](const auto&) {}));
+  }
+
+  // What the kernel does at a fatal signal, and then the polling thread.
   void crash(int cpu, std::int32_t pid) {
     for (const GroupKind kind : {GroupKind::kPt, GroupKind::kSampling})
       kernel.hit(*group(kind, cpu).find(EventRole::kLeader));
@@ -92,6 +113,7 @@ struct Rig {
               static_cast<std::uint32_t>(cpu),
               0}};
     FakeKernel::write(notices, text_of(object_bytes(sample)));
+    poller.noticed(group(GroupKind::kNotices, cpu).events(), object_bytes(sample));
   }
 
   // False if it is still not so after ten seconds.
@@ -104,6 +126,11 @@ struct Rig {
     return done();
   }
 
+  bool copied() {
+    return run_until(
+        [this] { return all_jobs().size() == jobs.in_stage({Job::Stage::kCopied}).size(); });
+  }
+
   std::vector<JobPtr> all_jobs() const {
     using enum Job::Stage;
     return jobs.in_stage({kQueued, kRunningOn, kQueuedForRest, kCopied});
@@ -114,10 +141,11 @@ struct Rig {
   FakeKernel kernel;
   FakeClock clock;
   FakeProc proc;
-  const Cpus cpus{{0, 1}, {0, 1}, {}};
+  const Cpus cpus;
   const Abilities abilities{
       pmu_with({}), {Tracepoint{1, {{"sig", 0}}}, Tracepoint{2, {}}, {}}, false};
-  state::Recorder saved;  // What a later daemon would find.
+  std::map<int, std::int32_t> running;  // By CPU.
+state::Recorder saved;  // What a later daemon would find.
 
   const std::unique_ptr<State> state = [this] {
     auto opened = std::make_unique<State>(loop, scratch / "run", true);

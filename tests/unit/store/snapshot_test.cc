@@ -37,6 +37,19 @@ TEST(Manifest, KeepsEverythingButWhatTheApiFillsIn) {
   EXPECT_THAT(to_json(written, JsonStyle::kOneLine), HasSubstr("\"damaged\":false"));
 }
 
+TEST(Manifest, AnAbridgedOneFitsAndKeepsTheStartOfEachList) {
+  v1::Snapshot manifest;
+  manifest.add_losses()->set_reason("paused");
+  for (int pid = 1; pid <= 1000; ++pid) manifest.add_processes()->set_pid(pid);
+  abridge(manifest, manifest.ByteSizeLong());
+  EXPECT_EQ(manifest.omitted_entries(), 0U);
+  abridge(manifest, 2000);
+  EXPECT_THAT(manifest.ByteSizeLong(), testing::AllOf(testing::Gt(1500), testing::Le(2000)));
+  EXPECT_EQ(manifest.losses_size(), 1);
+  EXPECT_EQ(manifest.processes(0).pid(), 1);
+  EXPECT_EQ(manifest.omitted_entries(), 1000 - manifest.processes_size());
+}
+
 TEST(Manifest, BadOnesGetAClearError) {
   EXPECT_EQ(parse_error(R"({"format_version": 1, "future": {"x": [1]}})"), "no error");
   EXPECT_THAT(parse_error(R"({"format_version": 2})"), HasSubstr("upgrade itraced"));
