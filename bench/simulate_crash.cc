@@ -1,9 +1,9 @@
 // itraced-simulate-crash CPUS
 //
 // Has the daemon's capture path stop and copy crashes of one process, on a made-up machine whose
-// CPUs are all busy and whose rings are all full. Prints a line for each crash: the number of traces
-// that were stopped, the MiB that were copied, the milliseconds until the crashed CPU recorded again, and the CPU
-// milliseconds of all threads.
+// CPUs are all busy and whose rings are all full. Prints a line for each crash: the number of
+// traces that were stopped, the MiB that were copied, the milliseconds until the crashed CPU
+// recorded again, and the CPU milliseconds of all threads.
 #include <fmt/core.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>

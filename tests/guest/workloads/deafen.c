@@ -17,7 +17,7 @@ int main(int argc, char** argv) {
   program.prog_type = BPF_PROG_TYPE_TRACEPOINT;
   program.insn_cnt = 2;
   program.insns = (uintptr_t)code;
-  program.license = (uintptr_t)"GPL";
+  program.license = (uintptr_t) "GPL";
   struct perf_event_attr attr = {
       .type = PERF_TYPE_TRACEPOINT, .size = sizeof attr, .config = strtoul(argv[1], NULL, 10)};
   const int event = (int)syscall(SYS_perf_event_open, &attr, -1, 0, -1, 0);

@@ -47,7 +47,8 @@ static int by_library(void) {
   return snapshot("marker");
 }
 
-static char* put_frame(char* at, char type, char flags, char stream, const char* body, size_t size) {
+static char* put_frame(char* at, char type, char flags, char stream, const char* body,
+                       size_t size) {
   const char head[9] = {0, 0, (char)size, type, flags, 0, 0, 0, stream};
   return mempcpy(mempcpy(at, head, sizeof head), body, size);
 }

@@ -242,8 +242,6 @@ TEST(PerfEvent, AdoptionFindsTheSizeOfALiveRingAndKnowsAFreedOne) {
   }
 }
 
-
-
 TEST(Rota, ASmallMachineIsSeenWholeAtEachTurnButForItsIsolatedCpus) {
   Cpus cpus = many_cpus(4);
   cpus.isolated = {2};

@@ -78,8 +78,9 @@ void FakeKernel::overwrite(const PerfEvent& event, std::string_view records) con
   if (events_.at(event.fd()).paused) return;
   std::string reversed(records.size(), '\0');
   auto end = reversed.end();
-  for_each_record(bytes_of(records),
-                  [&](Bytes record) { end = std::copy_backward(record.begin(), record.end(), end); });
+  for_each_record(bytes_of(records), [&](Bytes record) {
+    end = std::copy_backward(record.begin(), record.end(), end);
+  });
   const std::uint64_t head = event.head() - records.size();
   write_ring(event, kPageSize, event.data().size(), head, reversed);
   must(write_all_at(event.fd(), object_bytes(head), offsetof(perf_event_mmap_page, data_head)));

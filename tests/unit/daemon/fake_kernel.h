@@ -37,7 +37,7 @@ class FakeKernel final : public EventKernel {
     std::uint64_t id = 0;
     int leader = -1;
     bool enabled = false;
- bool paused = false;
+    bool paused = false;
     int hits_left = 0;
     Reading reading;
   };

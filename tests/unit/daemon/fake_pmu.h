@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "lib/probe/pt_pmu.h"
 #include "daemon/rings/layout.h"
+#include "lib/probe/pt_pmu.h"
 
 namespace itrace {
 

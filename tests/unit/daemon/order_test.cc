@@ -26,8 +26,6 @@ class Ordering : public testing::Test, protected Rig {
     };
   }
 
-  
-
   std::string name_at(std::int32_t pid, std::uint64_t time_ns) {
     const Process* process = tracker.table().processes().at(pid, time_ns);
     return process != nullptr ? std::string{process->name(pid)} : "?";

@@ -28,7 +28,8 @@ class Records {
 
   Records& switch_to(std::uint64_t time, std::uint32_t cpu, ThreadBody from, ThreadBody to) {
     append_record(*change.mutable_records(), PERF_RECORD_SWITCH_CPU_WIDE,
-                  PERF_RECORD_MISC_SWITCH_OUT, object_bytes(to), {}, {from.pid, from.tid, time, cpu});
+                  PERF_RECORD_MISC_SWITCH_OUT, object_bytes(to), {},
+                  {from.pid, from.tid, time, cpu});
     append_record(*change.mutable_records(), PERF_RECORD_SWITCH_CPU_WIDE, 0, object_bytes(from), {},
                   {to.pid, to.tid, time, cpu});
     return *this;

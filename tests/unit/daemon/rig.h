@@ -48,8 +48,6 @@ class FakeProc final : public Proc {
   std::map<std::int32_t, std::uint32_t> users;
 };
 
-
-
 struct Rig {
   explicit Rig(int cpu_count = 2) : cpus(many_cpus(cpu_count)) {
     poller.stop();  // A memory file is always readable.
@@ -63,7 +61,8 @@ struct Rig {
         must(load_config(scratch.write("itraced.toml", text), default_source_configs()));
     privacy.config = config.privacy;
     triggers.configure(config.triggers);
-    rings.apply(must(make_layout(ring_kinds(), {config, false, abilities, cpus}, 2048 * kGiB)), cpus);
+    rings.apply(must(make_layout(ring_kinds(), {config, false, abilities, cpus}, 2048 * kGiB)),
+                cpus);
   }
 
   Group& group(GroupKind kind, int cpu) const { return *rings.find(kind, cpu); }
@@ -145,7 +144,7 @@ struct Rig {
   const Abilities abilities{
       pmu_with({}), {Tracepoint{1, {{"sig", 0}}}, Tracepoint{2, {}}, {}}, false};
   std::map<int, std::int32_t> running;  // By CPU.
-state::Recorder saved;  // What a later daemon would find.
+  state::Recorder saved;                // What a later daemon would find.
 
   const std::unique_ptr<State> state = [this] {
     auto opened = std::make_unique<State>(loop, scratch / "run", true);
