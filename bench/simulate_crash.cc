@@ -73,7 +73,7 @@ void simulate(int cpus) {
     const Clock::time_point began = Clock::now();
     rig.crash(0, pid);
     rig.sequence.run();
-    if (!rig.run_until([&] { return rearmed > began; })) throw std::runtime_error("no copy came");
+    if (!rig.copied() || rearmed < began) throw std::runtime_error("no copy came");
     const JobPtr job = rig.all_jobs().at(0);
     if (pid != 100) {
       fmt::print("{} {} {} {}\n", stopped.load(), static_cast<double>(job->trace->size()) / kMiB,

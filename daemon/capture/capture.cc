@@ -7,13 +7,18 @@ namespace {
 
 // A memory file ends in the index and then its length.
 using IndexLength = std::uint64_t;
+// Left free before an unfinished index.
+constexpr std::uint64_t kRoomForIndex = std::uint64_t{1} << 26;
 
 }  // namespace
 
 Result<> Capture::seal(const state::Capture& index, int fd, std::uint64_t size) {
   std::string trailer = index.SerializeAsString();
   trailer += text_of(object_bytes(IndexLength{trailer.size()}));
-  return write_all_at(fd, bytes_of(trailer), size);
+  const std::uint64_t start = size + (index.unfinished() ? kRoomForIndex : 0);
+  ITRACE_CHECK(write_all_at(fd, bytes_of(trailer), start));
+  if (::ftruncate(fd, static_cast<off_t>(start + trailer.size())) == 0) return {};
+  return fail_errno(errno, "completing a copy of the rings");
 }
 
 Result<std::shared_ptr<Capture>> Capture::adopt(UniqueFd fd) {

@@ -13,7 +13,8 @@ class Capture {
   // From the parts that `index` describes. `fd` is the memory file that has them, if there is one.
   Capture(state::Capture index, Mapping buffer, UniqueFd fd = {})
       : index_(std::move(index)), fd_(std::move(fd)), buffer_(std::move(buffer)) {}
-  // Completes a memory file of `size` bytes, so that adopt() can read it.
+  // Completes a memory file of `size` bytes, so that adopt() can read it. An index that is not
+  // `unfinished` replaces one that is, in one step.
   static Result<> seal(const state::Capture& index, int fd, std::uint64_t size);
   static Result<std::shared_ptr<Capture>> adopt(UniqueFd fd);
 

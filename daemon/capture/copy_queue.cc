@@ -118,8 +118,16 @@ void CopyQueue::begin(const Batch& batch, std::vector<Group*> groups) {
                          [&](const FindSubjects& find) { return find(pids); });
     };
   }
+  wish.secured = [this, send = inbox_.sender()](const std::shared_ptr<Capture>& capture) {
+    send([this, capture] {
+      for (const JobPtr& job : copying_) job->trace = capture;
+      state_.persist();
+      ended();
+    });
+  };
   copying_ = batch.jobs;
-  crew_.grow(std::min(rings_.cpus().online.size() / kCpusPerHelper, kMaxHelpers));
+  crew_.grow(std::min({rings_.cpus().online.size() / kCpusPerHelper, kMaxHelpers,
+                       std::size_t{std::thread::hardware_concurrency()} - 1}));
   std::ignore = worker_.try_post(
       [this, send = inbox_.sender(), copy = std::make_shared<RingCopy>(means_, std::move(wish))] {
         send([this, outcome = std::make_shared<Result<RingCopy::Outcome>>(copy->run(crew_))] {

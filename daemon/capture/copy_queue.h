@@ -36,7 +36,7 @@ class CopyQueue {
 
   const Figures& figures() const { return figures_; }
 
-  // A copy has ended, and the keeper has it if it should.
+  // A copy has ended, or at least that of the frozen CPUs, and the keeper has it if it should.
   Signal<> ended;
 
  private:

@@ -172,7 +172,7 @@ void Jobs::amend_signal(std::int32_t pid, int signal) {
 bool Jobs::awaits_copy(int cpu) const {
   return std::any_of(jobs_.begin(), jobs_.end(), [&](const JobPtr& job) {
     const v1::Trigger& trigger = job->header().trigger();
-    return job->stage == Stage::kQueued && trigger.has_cpu() && trigger.cpu() == cpu;
+    return job->stage == Stage::kQueued && !job->trace && trigger.has_cpu() && trigger.cpu() == cpu;
   });
 }
 

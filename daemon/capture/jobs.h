@@ -45,7 +45,8 @@ struct Job {
   std::shared_ptr<void> until_copied;
   // The memory that its copy will take, once an attempt has found too little.
   std::optional<std::uint64_t> needs;
-  // The same copy, unless the other sources ran on after the trace was copied.
+  // The same copy, unless the other sources ran on after the trace was copied. While the job is
+  // queued, the first may be an unfinished one.
   std::shared_ptr<const Capture> trace;
   std::shared_ptr<const Capture> rest;
 };

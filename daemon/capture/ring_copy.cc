@@ -2,9 +2,13 @@
 
 #include <sys/mman.h>
 #include <algorithm>
+#include <atomic>
 
 namespace itrace {
 namespace {
+
+// To search fewer rings than this takes no longer than to hand a copy to the keeper.
+constexpr std::size_t kFewRings = 16;
 
 // It is sparse: each ring has its own place, and most of a large machine's are never touched.
 Result<Mapping> map_buffer(const UniqueFd& fd, std::size_t size) {
@@ -78,6 +82,31 @@ Result<RingCopy::Outcome> RingCopy::run(Crew& crew) {
   return outcome;
 }
 
+// Returns how many steps concern CPUs that are known to be needed.
+std::size_t RingCopy::put_urgent_first() {
+  std::set<int> urgent = wish_.certain_cpus;
+  for (const Step& step : steps_) {
+    if (step.needed == true) urgent.insert(step.part->group.cpu());
+  }
+  const auto others = std::stable_partition(steps_.begin(), steps_.end(), [&](const Step& step) {
+    return urgent.contains(step.part->group.cpu());
+  });
+  return static_cast<std::size_t>(others - steps_.begin());
+}
+
+// So that a frozen CPU need not wait until a large machine has been searched.
+void RingCopy::secure(std::span<const Step> copied, int fd, std::uint64_t size) const {
+  state::Capture index;
+  index.set_unfinished(true);
+  *index.mutable_clock() = index_.clock();
+  *index.mutable_pt_info() = index_.pt_info();
+  *index.mutable_job_ids() = index_.job_ids();
+  for (const Step& step : copied) *index.add_rings() = step.part->ring;
+  UniqueFd own{::fcntl(fd, F_DUPFD_CLOEXEC, 0)};
+  if (own && Capture::seal(index, fd, size))
+    wish_.secured(std::make_shared<Capture>(std::move(index), Mapping{}, std::move(own)));
+}
+
 Result<RingCopy::Outcome> RingCopy::copy(Crew& crew) {
   std::size_t size = kPageSize;
   for (const Step& step : steps_) size += step.part->group.copy_bytes();
@@ -89,11 +118,15 @@ Result<RingCopy::Outcome> RingCopy::copy(Crew& crew) {
     step.part->give_room(buffer.bytes(), offset, static_cast<bool>(fd));
     offset += step.part->group.copy_bytes();
   }
+  const std::size_t urgent = subjects_ ? put_urgent_first() : steps_.size();
+  std::atomic<std::size_t> urgent_left = urgent;
   crew.share(steps_.size(), [&](std::size_t index) {
     Step& step = steps_[index];
     survey(step);
     if (step.needed == true) step.copier->copy(*step.part);
     step.part->holds.clear();
+    if (index < urgent && --urgent_left == 0 && fd && steps_.size() - urgent > kFewRings)
+      secure(std::span{steps_}.first(urgent), fd.get(), buffer.size());
   });
   if (fd && !Capture::seal(index_, fd.get(), buffer.size())) fd.reset();
   return Outcome{

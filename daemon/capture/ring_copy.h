@@ -29,6 +29,8 @@ class RingCopy {
     // With any, the copy must outlive the daemon, and is made in a memory file for the keeper.
     std::vector<std::string> job_ids;
     std::uint64_t room = UINT64_MAX;
+    // May be called once, on any thread, with an unfinished copy in the same memory file.
+    std::function<void(std::shared_ptr<Capture>)> secured;
   };
   struct Outcome {
     // Null if it needs more than its room. The traces that it needs then stay held.
@@ -48,6 +50,8 @@ class RingCopy {
   };
 
   void survey(Step& step) const;
+  std::size_t put_urgent_first();
+  void secure(std::span<const Step> copied, int fd, std::uint64_t size) const;
   Result<Outcome> copy(Crew& crew);
 
   Wish wish_;

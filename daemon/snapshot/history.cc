@@ -107,6 +107,14 @@ void HistoryBuilder::note_activity(ThreadBody thread, std::uint64_t start_ns, st
 
 void HistoryBuilder::add_known_losses() {
   const std::uint64_t copied = input.rest->index().clock().perf_ns();
+  if (input.rest->index().unfinished()) {
+    history.losses.push_back(
+        make_loss({"all",
+                   {},
+                   LossReason::kLostRecords,
+                   "the daemon died before it had searched the other CPUs for earlier history"},
+                  copied, copied));
+  }
   for (const v1::Loss& loss : input.losses) {
     const bool over_before = loss.end_ns() != 0 && loss.end_ns() < std::min(window_start_, copied);
     if (over_before || loss.start_ns() > copied ||

@@ -141,7 +141,7 @@ def test_a_wrong_bundle_names_the_place(program, tmp_path, change, message):
 @pytest.mark.parametrize("content, message", [
     (b"", "empty"), (b"hello", "not a recording"), (b'{"type": ', "bad JSON"),
     (b'{"a":' * 100000, "nested too deeply"), (b"2ELIFREP" + bytes(200), "big-endian"),
-    ("{}".encode("utf-16"), "bad JSON")],
+    ("{}".encode("utf-16"), "not a recording")],
     ids=lambda value: value if isinstance(value, str) else "")
 def test_other_files_are_named_for_what_they_are(tmp_path, content, message):
     (tmp_path / "file").write_bytes(content)

@@ -47,7 +47,8 @@ def test_when_others_fill_the_disk_crashes_are_saved_and_old_ones_stay(start_dae
     run("fallocate", "-l", shutil.disk_usage(disk).free - (170 << 20), disk / "filler")
     for number in range(3):
         program = subjects.build(scratch, f"new{number}", f"work{number}")
-        assert functions(triggered(daemon, finish(program, "fault")))[:2] == ["fault", "main"]
+        crash = triggered(daemon, finish(program, "fault"))
+        assert functions({"path": disk / "snapshots" / crash["id"]})[:2] == ["fault", "main"]
     assert set(earlier) <= {snapshot["id"] for snapshot in daemon.snapshots()}
 
 

@@ -44,6 +44,7 @@ int FakeKernel::control(int fd, unsigned long request, std::uintptr_t argument) 
 }
 
 EventKernel::Reading FakeKernel::read(int fd) const {
+  control(fd, 0, 0);
   const std::lock_guard lock{mutex_};
   Event& event = events_.at(fd);
   if (runs(event)) ++event.reading.running_ns;

@@ -13,7 +13,7 @@ class FakeKernel final : public EventKernel {
  public:
   struct Call {
     std::uint64_t event_id;
-    unsigned long request;
+    unsigned long request;  // Zero for a read.
   };
 
   int open(const perf_event_attr& attr, int cpu, int leader) const override;
@@ -29,7 +29,7 @@ class FakeKernel final : public EventKernel {
   void overwrite(const PerfEvent& event, std::string_view records) const;
   static void write_trace(const PerfEvent& event, std::string_view trace);
 
-  // Heard before each ioctl takes effect, on the caller's thread.
+  // Heard before each ioctl or read takes effect, on the caller's thread.
   std::function<void(Call)> on_call;
 
  private:

@@ -66,12 +66,10 @@ TEST_F(Stopping, ACrashDuringACopyKeepsItsStop) {
   request();
   sequence.run();
   crash(0, 7);
-  ASSERT_TRUE(run_until([&] { return jobs.in_stage({Job::Stage::kCopied}).size() == 1; }));
-  EXPECT_TRUE(traces(1));
-  EXPECT_FALSE(traces(2));
-  sequence.run();
+  std::vector<std::pair<bool, bool>> after_each_copy;
+  queue.ended.listen([&] { after_each_copy.emplace_back(traces(1), traces(2)); });
   ASSERT_TRUE(copied());
-  EXPECT_TRUE(traces(0) && traces(2));
+  EXPECT_THAT(after_each_copy, ElementsAre(std::pair{true, false}, std::pair{true, true}));
 }
 
 TEST_F(Stopping, SwitchRecordsWaitWithTheirTrace) {
@@ -157,6 +155,34 @@ TEST_F(LargeMachine, ACrashOfOneProcessTouchesOnlyTheCpusThatItRanOn) {
   }
   EXPECT_THAT(copied_cpus, ElementsAre(5, 20));
   EXPECT_EQ(queue.figures().last_stop_bytes, 10U);
+}
+
+TEST_F(LargeMachine, TheCrashedCpuIsSafeAndRecordsAgainBeforeTheOthersAreSearched) {
+  for (const int cpu : {20, 5}) FakeKernel::write_trace(group(kPt, cpu).main(), "trace");
+  switch_to(20, 7);
+  for (int turn = 0; turn < 50; ++turn) switch_to(20, 8 + turn % 2);
+  std::promise<void> go_on;
+  kernel.on_call = [&, id = group(kScheduler, 20).main().id()](FakeKernel::Call call) {
+    if (call.event_id == id) go_on.get_future().wait_for(20s);
+  };
+  // What a successor would find.
+  const auto kept = [&] {
+    std::vector<Keepsake> items;
+    state->keeping(items);
+    std::erase_if(items, [](const Keepsake& item) { return item.key < kFirstCaptureKey; });
+    const auto capture = must(Capture::adopt(UniqueFd{::dup(items.at(0).fd)}));
+    std::string trace;
+    for (const CopiedRing& ring : capture->index().rings())
+      trace += text_of(capture->bytes(ring.trace()));
+    return std::pair{trace, capture->index().unfinished()};
+  };
+  crash(5, 7);
+  sequence.run();
+  ASSERT_TRUE(run_until([&] { return traces(5); }));
+  EXPECT_THAT(kept(), testing::Pair("trace", true));
+  go_on.set_value();
+  ASSERT_TRUE(copied());
+  EXPECT_THAT(kept(), testing::Pair("tracetrace", false));
 }
 
 // One CPU, whose trace is made of pieces that each begin with a PSB.
