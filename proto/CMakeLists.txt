@@ -26,6 +26,7 @@ function(itrace_proto name)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_USES})
 endfunction()
 
+itrace_proto(proto_details FILES itrace/v1/details)
 itrace_proto(proto_doctor FILES itrace/v1/doctor)
 itrace_proto(proto_snapshot FILES itrace/v1/snapshot)
 itrace_proto(proto_recorder FILES itrace/v1/recorder USES proto_snapshot)

@@ -1,13 +1,15 @@
-# The program is compiled once, for every kernel, and becomes a list of bytes in the daemon.
-set(source ${CMAKE_CURRENT_SOURCE_DIR}/watch.bpf.c)
-add_custom_command(OUTPUT watch.bpf.h
-  COMMAND ${CLANG} --target=bpf -O2 -g -Wall -Wextra -Wconversion -Werror -I${PROJECT_SOURCE_DIR}
-          -isystem /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
-          -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. -fdebug-compilation-dir=.
-          -c ${source} -o watch.bpf.o
-  COMMAND ${CMAKE_COMMAND} -Dinput=watch.bpf.o -Doutput=watch.bpf.h
-          -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
-  DEPENDS ${source} reports.h)
-
+# Each program is compiled once, for every kernel, and becomes a list of bytes in the daemon.
 itrace_folder(USES lib/base LINKS PkgConfig::BPF)
-target_sources(daemon_bpf PRIVATE watch.bpf.h)
+file(GLOB headers CONFIGURE_DEPENDS *.bpf.h)
+foreach(name watch death)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/${name}.bpf.c)
+  add_custom_command(OUTPUT ${name}_bytes.h
+    COMMAND ${CLANG} --target=bpf -mcpu=v3 -O2 -g -Wall -Wextra -Wconversion -Werror
+            -I${PROJECT_SOURCE_DIR} -isystem /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
+            -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. -fdebug-compilation-dir=.
+            -c ${source} -o ${name}.bpf.o
+    COMMAND ${CMAKE_COMMAND} -Dinput=${name}.bpf.o -Doutput=${name}_bytes.h
+            -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
+    DEPENDS ${source} ${headers} reports.h last_records.h)
+  target_sources(daemon_bpf PRIVATE ${name}_bytes.h)
+endforeach()

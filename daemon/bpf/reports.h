@@ -16,4 +16,7 @@ struct crash_report {
   __s32 signal;
   __s32 code;
   __u32 handled;
+  // The signal was delivered earlier, and its handler has now exited with this status.
+  __u32 exited;
+  __u32 exit_status;
 };

@@ -7,72 +7,14 @@
 //
 // Only raw tracepoints are used, since a program on a classic one can silence other tools' events,
 // and be silenced by theirs.
-// clang-format off
-#include <linux/bpf.h>
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_helpers.h>
-// clang-format on
-
+#include "daemon/bpf/kernel.bpf.h"
 #include "daemon/bpf/reports.h"
-
-#define KERNEL_TYPE __attribute__((preserve_access_index))
 
 enum { kNever = 0, kOwner = 1, kRoot = 2 };
 enum { kKernelThread = 0x00200000, kDumpableBits = 3, kDumpsPrivateMemory = 1 << 2 };
-// SIGQUIT to SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.
-static const __u32 kDumpingSignals = 0x830009f8;
-// SIGILL to SIGFPE, SIGSEGV and SIGSYS.
-static const __u32 kFaults = 0x800009f0;
-enum { kDefault = 0, kIgnore = 1 };
+
 // A process that keeps changing its mind must not fill the ring.
 static const __u64 kRelaxAfterNs = 100000000;
-
-struct mm_struct {
-  unsigned long flags;
-} KERNEL_TYPE;
-
-// From Linux 6.18 the flags are a bitmap.
-typedef struct {
-  unsigned long __mm_flags[1];
-} KERNEL_TYPE mm_flags_t;
-
-struct mm_struct___bitmap {
-  mm_flags_t flags;
-} KERNEL_TYPE;
-
-enum task_dumpable { TASK_DUMPABLE_OFF };
-
-// Later kernels keep it here, and not in the flags.
-struct task_exec_state {
-  enum task_dumpable dumpable;
-} KERNEL_TYPE;
-
-typedef struct {
-  __u32 val;
-} KERNEL_TYPE kuid_t;
-
-struct cred {
-  kuid_t euid;
-} KERNEL_TYPE;
-
-struct task_struct {
-  unsigned int flags;
-  int pid;
-  int tgid;
-  struct mm_struct* mm;
-  struct task_exec_state* exec_state;
-  struct task_struct* group_leader;
-  struct task_struct* real_parent;
-  const struct cred* real_cred;
-  __u64 start_time;
-  __u64 self_exec_id;
-} KERNEL_TYPE;
-
-struct signal_info {
-  int signal;
-  int error;
-  int code;
-};
 
 struct reported {
   __u64 start_time;  // These two tell one program from the next under the same pid.
@@ -89,29 +31,26 @@ struct {
   __type(value, struct reported);
 } reported SEC(".maps");
 
-// Without this flag the rings would be dropped when the daemon that added them exits.
-struct {
-  __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-  __uint(map_flags, BPF_F_PRESERVE_ELEMS);
-  __uint(key_size, sizeof(int));
-  __uint(value_size, sizeof(int));
-} dump_rings SEC(".maps"), notice_rings SEC(".maps"), handled_rings SEC(".maps");
+RINGS(dump_rings);
+RINGS(notice_rings);
+RINGS(handled_rings);
 
-static __always_inline unsigned long flags_of(struct mm_struct* mm) {
+// This runs at each switch, where flags_of() would be too slow.
+static __always_inline unsigned long quick_flags_of(struct mm_struct* mm) {
   if (bpf_core_field_exists(mm->flags)) return mm->flags;
   return ((struct mm_struct___bitmap*)mm)->flags.__mm_flags[0];
 }
 
 static __always_inline __u32 dumpable_of(struct task_struct* task) {
   if (bpf_core_field_exists(task->exec_state)) return task->exec_state->dumpable;
-  return flags_of(task->mm) & kDumpableBits;
+  return quick_flags_of(task->mm) & kDumpableBits;
 }
 
 static __always_inline void look(void* context, int report_anyway) {
   struct task_struct* task = bpf_get_current_task_btf();
   struct mm_struct* mm = task->mm;
   if (!mm || (task->flags & kKernelThread)) return;
-  const __u32 dumpable = flags_of(mm) & kDumpsPrivateMemory ? dumpable_of(task) : kNever;
+  const __u32 dumpable = quick_flags_of(mm) & kDumpsPrivateMemory ? dumpable_of(task) : kNever;
   const int pid = task->tgid;
   const struct reported* last = bpf_map_lookup_elem(&reported, &pid);
   if (!last && dumpable == kOwner && !report_anyway) return;
@@ -164,13 +103,13 @@ int at_signal(struct bpf_raw_tracepoint_args* context) {
 
   unsigned long handler = kIgnore;  // The first field of struct k_sigaction.
   bpf_probe_read_kernel(&handler, sizeof handler, (void*)context->args[2]);
-  const int fatal = handler == kDefault && signal < 32 && (kDumpingSignals >> signal & 1);
+  const int fatal = handler == kDefault && dumps_core(signal);
   look(context, fatal);
-  if (!fatal && (handler <= kIgnore || signal >= 32 || !(kFaults >> signal & 1))) return 0;
+  if (!fatal && (handler <= kIgnore || !is_fault(signal))) return 0;
 
   struct signal_info info = {};
   bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]);
-  struct crash_report report = {0, (int)signal, info.code, !fatal};
+  struct crash_report report = {.signal = (int)signal, .code = info.code, .handled = !fatal};
   if (fatal) {
     bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
   } else {

@@ -53,6 +53,21 @@ void PrivacyGuard::consider_trigger(const v1::Trigger& trigger, bool chosen_by_r
   }
 }
 
+const char* PrivacyGuard::objection_at(const v1::Trigger& trigger) {
+  return dump_rule_.objection(processes_.at(trigger.pid(), trigger.time_ns()), trigger.tid(),
+                              trigger.time_ns() + kSameMomentNs);
+}
+
+const std::vector<const Region*>& PrivacyGuard::code_of(const Process* process) {
+  const auto [code, added] = code_of_.try_emplace(process);
+  if (process != nullptr && added) code->second = process->regions();
+  return code->second;
+}
+
+Bytes PrivacyGuard::code_chain(const Origin& origin, const SampleParts& parts) {
+  return return_addresses(parts.user_chain(), code_of(processes_.at(origin.pid, origin.time)));
+}
+
 PrivacyGuard::Cleared PrivacyGuard::clear_sample(const perf_event_attr& attr, Bytes record,
                                                  const SampleParts& parts) {
   return clear(attr, record, parts, 0);
@@ -71,10 +86,8 @@ PrivacyGuard::Cleared PrivacyGuard::clear(const perf_event_attr& attr, Bytes rec
   if (const char* why = has_user_part
                             ? dump_rule_.objection(process, origin.tid, origin.time + later_ns)
                             : nullptr) {
-    const auto [code, added] = code_of_.try_emplace(process);
-    if (process != nullptr && added) code->second = process->regions();
     return {{origin.time,
-             bytes_of(made_.emplace_back(without_memory(attr, record, parts, code->second)))},
+             bytes_of(made_.emplace_back(without_memory(attr, record, parts, code_of(process))))},
             why};
   }
   const ThreadState state{parts.registers_abi, parts.registers, parts.stack};

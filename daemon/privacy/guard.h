@@ -41,12 +41,18 @@ class PrivacyGuard {
   // What may be written of a sample. The result may point into `record`, or into the guard.
   Cleared clear_sample(const perf_event_attr& attr, Bytes record, const SampleParts& parts);
   Cleared clear_trigger_sample(const perf_event_attr& attr, Bytes record, const SampleParts& parts);
+  // Why the trigger's process must not have its memory saved, or null.
+  const char* objection_at(const v1::Trigger& trigger);
+  // The return addresses of a sample's user chain, for as long as they are in its process's code.
+  Bytes code_chain(const Origin& origin, const SampleParts& parts);
   // Whether it has let out memory that is for root alone.
   bool root_only() const { return dump_rule_.root_only(); }
 
  private:
   Cleared clear(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
                 std::uint64_t later_ns);
+
+  const std::vector<const Region*>& code_of(const Process* process);
 
   const PrivacyRules& rules_;
   const ProcessSet& processes_;

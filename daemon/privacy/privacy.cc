@@ -13,8 +13,8 @@ Privacy::Privacy(RingClock& clock, RingSet& rings, State& state, Tracker& tracke
   });
   state.keeping.listen([this](std::vector<Keepsake>& items) {
     if (!watch_) return;
-    for (const auto& [id, link] : watch_->links())
-      items.push_back({.key = kFirstLinkKey + id, .fd = link.get()});
+    for (const auto& [key, fd] : watch_->descriptors())
+      items.push_back({.key = key, .fd = fd.get()});
   });
 }
 
@@ -41,7 +41,7 @@ void Privacy::connect() {
   const std::map<int, int> outputs = rings_.bpf_outputs(GroupKind::kDumps);
   const Result<> connected = [&]() -> Result<> {
     if (!watch_) return fail(watch_.error());
-    ITRACE_CHECK(watch_->connect(BpfWatch::Output::kDumps, outputs));
+    ITRACE_CHECK(watch_->connect("dump_rings", outputs));
     watch_->forget();
     if (const Error* failure = rings_.failure(GroupKind::kDumps)) return fail(*failure);
     return {};

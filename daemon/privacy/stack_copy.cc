@@ -62,26 +62,32 @@ bool may_be_in_exec(const ThreadState& state, const Origin& origin, const Proces
   return next != nullptr && next->by_exec && next->start_ns + kLongestExecNs > origin.time;
 }
 
+// In code without frame pointers, the kernel's walk up a user stack picks up data.
+Bytes return_addresses(Bytes user_chain, const std::vector<const Region*>& code) {
+  const Bytes words = user_chain.subspan(std::min(user_chain.size(), 2 * kWord));
+  std::size_t size = 0;
+  const auto holds = [&](const Region* region) {
+    return load<std::uint64_t>(words, size) - region->start < region->end - region->start;
+  };
+  while (size < words.size() && std::any_of(code.begin(), code.end(), holds)) size += kWord;
+  return words.first(size);
+}
+
 std::string without_memory(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
                            const std::vector<const Region*>& code) {
-  // In code without frame pointers, the kernel's walk up a user stack picks up data.
   std::vector<std::uint64_t> chain;
-  bool in_user = false;
-  for (std::size_t at = 0; at < parts.callchain.size(); at += kWord) {
-    const auto address = load<std::uint64_t>(parts.callchain, at);
-    const auto holds = [&](const Region* region) {
-      return region->start <= address && address < region->end;
-    };
-    if (in_user && chain.back() != PERF_CONTEXT_USER &&
-        std::none_of(code.begin(), code.end(), holds))
-      break;
-    in_user |= address == PERF_CONTEXT_USER;
-    chain.push_back(address);
-  }
-  if (!in_user && parts.registers_abi != 0) {
+  const auto add = [&](Bytes words) {
+    for (std::size_t at = 0; at < words.size(); at += kWord)
+      chain.push_back(load<std::uint64_t>(words, at));
+  };
+  const Bytes user = parts.user_chain();
+  add(parts.callchain.first(parts.callchain.size() - user.size()));
+  if (!user.empty()) {
+    add(user.first(std::min(user.size(), 2 * kWord)));
+    add(return_addresses(user, code));
+  } else if (parts.registers_abi != 0) {
     chain.insert(chain.end(), {PERF_CONTEXT_USER, ThreadState{0, parts.registers, {}}.ip()});
   }
-
   return with_chain_alone(attr, record, parts, chain);
 }
 

@@ -27,4 +27,7 @@ bool may_be_in_exec(const ThreadState& state, const Origin& origin, const Proces
 std::string without_memory(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
                            const std::vector<const Region*>& code);
 
+// Those of SampleParts::user_chain(), for as long as they are in `code`.
+Bytes return_addresses(Bytes user_chain, const std::vector<const Region*>& code);
+
 }  // namespace itrace

@@ -134,7 +134,7 @@ std::uint64_t birth_of(std::int32_t pid, std::uint64_t now_ns, const timespec& u
 }
 
 // "55d0c0a00000-55d0c0a21000 r-xp 00002000 fe:00 1234    /usr/bin/cat"
-void add_region(std::string_view line, state::Process& process) {
+state::Region parse_region(std::string_view line) {
   const auto take = [&](char separator) {
     const std::string_view field = line.substr(0, line.find(separator));
     line.remove_prefix(std::min(line.size(), field.size() + 1));
@@ -143,16 +143,13 @@ void add_region(std::string_view line, state::Process& process) {
   const auto number = [&](char separator, int base) {
     return parse_number<std::uint64_t>(take(separator), base).value_or(0);
   };
-  const std::uint64_t start = number('-', 16);
-  const std::uint64_t end = number(' ', 16);
+  state::Region region;
+  region.set_start(number('-', 16));
+  region.set_end(number(' ', 16));
   const std::string_view mode = take(' ');
-  if (mode.size() != 4 || mode[2] != 'x' || line.ends_with("[vsyscall]")) return;
-  state::Region& region = *process.add_regions();
-  region.set_start(start);
-  region.set_end(end);
-  region.set_protection(PROT_EXEC | (mode[0] == 'r' ? PROT_READ : 0) |
-                        (mode[1] == 'w' ? PROT_WRITE : 0));
-  region.set_flags(mode[3] == 's' ? MAP_SHARED : MAP_PRIVATE);
+  region.set_protection(PROT_EXEC | (mode.starts_with('r') ? PROT_READ : 0) |
+                        (mode.find('w') != std::string_view::npos ? PROT_WRITE : 0));
+  region.set_flags(mode.ends_with('s') ? MAP_SHARED : MAP_PRIVATE);
   region.set_offset(number(' ', 16));
   state::File& file = *region.mutable_file();
   file.set_major(static_cast<std::uint32_t>(number(':', 16)));
@@ -160,13 +157,35 @@ void add_region(std::string_view line, state::Process& process) {
   file.set_inode(number(' ', 10));
   const std::string_view path = trim(line).substr(0, PATH_MAX);
   file.set_path(path.empty() ? "//anon" : std::string{path});
+  return region;
+}
+
+// Anonymous code that exactly fills a hole in a file's mappings has been moved there from the file.
+void restore_file(state::Region& region, const state::Region& below, const state::Region& above) {
+  if (below.file().inode() == 0 || below.file().inode() != above.file().inode() ||
+      below.end() != region.start() || above.start() != region.end() ||
+      above.offset() - below.offset() != above.start() - below.start())
+    return;
+  *region.mutable_file() = below.file();
+  region.set_offset(below.offset() + region.start() - below.start());
+}
+
+void add_region(const std::vector<std::string_view>& lines, std::size_t index,
+                state::Process& process) {
+  const std::string_view line = lines[index];
+  const std::string_view mode = line.substr(line.find(' ') + 1, 4);
+  if (mode.size() != 4 || mode[2] != 'x' || line.ends_with("[vsyscall]")) return;
+  state::Region& region = *process.add_regions() = parse_region(line);
+  const state::File& file = region.file();
+  if (is_anonymous(file.inode(), file.path()) && index != 0 && index + 1 < lines.size())
+    restore_file(region, parse_region(lines[index - 1]), parse_region(lines[index + 1]));
 
   if (process.regions_size() <= kExactRegions || !may_be_compiled(file.inode(), file.path()))
     return;
   state::Region& below = *process.mutable_regions(process.regions_size() - 2);
   if (below.file().inode() == file.inode() && below.file().path() == file.path() &&
-      start - below.end() <= kWidestGap) {
-    below.set_end(end);
+      region.start() - below.end() <= kWidestGap) {
+    below.set_end(region.end());
     process.mutable_regions()->RemoveLast();
   }
 }
@@ -197,10 +216,11 @@ void read_process(std::int32_t pid, std::string_view status, state::Process& pro
     process.set_exe(exe.data());
   }
   const std::string maps = proc_text(living, "maps", 64 * kMiB);
-  for (const std::string_view line : split(maps, '\n')) {
+  const std::vector<std::string_view> lines = split(maps, '\n');
+  for (std::size_t index = 0; index < lines.size(); ++index) {
     // Half, so that a scan alone never fills the table and asks for another.
     if (process.regions_size() < static_cast<int>(ProcessTable::kMaxRegions / 2))
-      add_region(line, process);
+      add_region(lines, index, process);
   }
 }
 

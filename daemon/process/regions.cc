@@ -92,6 +92,24 @@ bool may_be_compiled(std::uint64_t inode, std::string_view path) {
   return inode == 0 ? path != "[vdso]" && path != "[uprobes]" : path.starts_with("/memfd:");
 }
 
+bool is_anonymous(std::uint64_t inode, std::string_view path) {
+  return inode == 0 ? path == "//anon" : path.starts_with("/anon_hugepage");
+}
+
+bool is_moved_code(const Process& process, const Region& region) {
+  constexpr std::uint64_t kHugePage = 2 << 20;
+  const Region* old = process.newest_region.get();
+  while (old != nullptr && (old->end <= region.start || old->start >= region.end))
+    old = old->previous.get();
+  if (old == nullptr || old->file->inode == 0 || may_be_compiled(old->file->inode, old->file->path))
+    return false;
+  const auto fits = [](std::uint64_t outer, std::uint64_t inner, std::uint64_t slack) {
+    return outer == inner || (inner % kHugePage == 0 && slack < kHugePage);
+  };
+  return fits(old->start, region.start, region.start - old->start) &&
+         fits(old->end, region.end, old->end - region.end);
+}
+
 void merge_compiled_regions(Process& process) {
   const std::vector<const Region*> all = process.regions();
   std::map<std::uint64_t, std::size_t> by_inode;

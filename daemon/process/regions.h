@@ -14,6 +14,11 @@ std::vector<const Region*> visible_regions(const Process& process, std::uint64_t
 // Whether a mapping of this kind may be a JIT compiler's, which makes thousands.
 bool may_be_compiled(std::uint64_t inode, std::string_view path);
 
+bool is_anonymous(std::uint64_t inode, std::string_view path);
+// Whether new anonymous memory lies exactly where a file's code is, or on its whole huge pages.
+// Loaders copy code so, and the file then still describes it.
+bool is_moved_code(const Process& process, const Region& region);
+
 // Such regions say only that there is code. Once there are many, this joins them across their
 // smallest gaps. One that shares an address with a program or library stays as it is.
 void merge_compiled_regions(Process& process);

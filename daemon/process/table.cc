@@ -222,6 +222,8 @@ void ProcessTable::on_mmap(Bytes record) {
 // the tickets of later files must not depend on what the chain holds.
 void ProcessTable::map_region(Process& process, Region region, FileKey key) {
   const auto& [inode, generation, major, minor, path] = key;
+  if (rules_ >= 2 && is_anonymous(inode, path) && is_moved_code(process, region)) return;
+  if (may_be_compiled(inode, path)) news_.compiling.insert(process.pid);
   if (inode == 0) {  // A JIT compiler makes the same pages executable over and over.
     const Region* recent = process.newest_region.get();
     for (int i = 0; i < 16 && recent != nullptr && recent->file->inode == 0; ++i) {

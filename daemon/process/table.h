@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <set>
 #include "daemon/process/process.h"
 #include "daemon/rings/mentions.h"
 #include "itrace/state/state.pb.h"
@@ -19,7 +20,7 @@ class ProcessTable {
   static constexpr std::size_t kMaxNames = 64;        // For each thread.
   static constexpr std::size_t kMaxCgroups = 65536;
   // For state::Change::rules, in every change that is not from a journal.
-  static constexpr std::uint32_t kRules = 1;
+  static constexpr std::uint32_t kRules = 2;
 
   // A new file, with those who mapped it.
   struct Unsaved {
@@ -40,6 +41,7 @@ class ProcessTable {
   struct News {
     std::vector<Unsaved> unsaved;
     std::vector<std::int32_t> started;
+    std::set<std::int32_t> compiling;
     std::uint64_t evicted = 0;
     bool wants_scan = false;
   };

@@ -160,6 +160,7 @@ void Tracker::follow_up(bool from_scan) {
   std::erase_if(news.started,
                 [this](std::int32_t pid) { return table_.processes().running(pid) == nullptr; });
   started(news.started);
+  for (const std::int32_t pid : news.compiling) compiling(pid);
 
   if (news.evicted != 0) {
     const std::uint64_t now = clock_.now();

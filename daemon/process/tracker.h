@@ -34,6 +34,8 @@ class Tracker {
   Signal<const std::vector<ProcessTable::Unsaved>&, bool> mapped;
   // The pids of new programs that still run.
   Signal<const std::vector<std::int32_t>&> started;
+  // A process has made code in memory.
+  Signal<std::int32_t> compiling;
   // Sideband from this time on may have been missed.
   Signal<std::uint64_t> missed;
   // The table is about to forget processes. Listeners add those that they still need.

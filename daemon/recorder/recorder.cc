@@ -32,8 +32,8 @@ Result<std::unique_ptr<Recorder>> Recorder::start(Loop& loop, Store& store, Code
     state->dismiss();
     return fail(opened.error());
   }
-  auto recorder =
-      std::make_unique<Recorder>(loop, store, code, std::move(clock), std::move(state), options);
+  auto recorder = std::make_unique<Recorder>(loop, store, code, std::move(clock), std::move(state),
+                                             left.held, options);
   if (const auto begun = recorder->begin(config, std::move(left)); !begun) {
     if (!recorder->adopted_) recorder->shut_down();
     return fail(begun.error());
@@ -42,11 +42,13 @@ Result<std::unique_ptr<Recorder>> Recorder::start(Loop& loop, Store& store, Code
 }
 
 Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
-                   std::unique_ptr<State> state, Options options)
+                   std::unique_ptr<State> state, const Inheritance& held, Options options)
     : loop_(loop),
       store_(store),
       options_(std::move(options)),
       clock_(std::move(clock)),
+      death_watch_(open_death_watch(kFirstLinkKey, held)),
+      watch_(BpfWatch::open(kFirstLinkKey, held)),
       state_(std::move(state)),
       journal_(state_->journal(),
                [&code](SavedCode saved) { return code.restore(std::move(saved)); }),
@@ -54,14 +56,14 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       queue_(loop, *state_, jobs_,
              {clock_, rings_, abilities_, {sources().rbegin(), sources().rend()}}),
       publisher_(loop, jobs_,
-                 {clock_,
-                  losses_,
+                 {losses_,
                   tracker_,
                   inspector_,
                   privacy_.rules(),
                   fetcher_,
                   store,
-                  {sources().begin(), sources().end()}}),
+                  {sources().begin(), sources().end()},
+                  make_witnesses(loop, clock_, rings_, tracker_)}),
       triggers_(rules_,
                 {loop, clock_, proc_, abilities_, rings_, poller_, sequence_, jobs_, tracker_,
                  rules_, intake_, messages_, privacy_.probe_program()},
@@ -69,11 +71,17 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       report_(clock_, rings_, sources()) {
   abilities_.bpf_notices = watch_.has_value();
   rings_.changed.listen([this] {
-    const Result<> connected = watch_ ? connect_notices(rings_, *watch_) : Result<>{};
+    Result<> connected = watch_ ? connect_notices(rings_, *watch_) : Result<>{};
+    if (connected && death_watch_) connected = connect_death_watch(rings_, *death_watch_);
     notice_problem_ = connected ? "" : "crashes may be missed: " + connected.error().describe();
   });
   state_->saving.listen(
       [this](state::Recorder& saved) { saved.set_recording_since(recording_since_); });
+  state_->keeping.listen([this](std::vector<Keepsake>& items) {
+    if (!watch_ || !death_watch_) return;
+    for (const auto& [key, fd] : death_watch_->descriptors())
+      items.push_back({.key = key, .fd = fd.get()});
+  });
   poller_.sideband_came.listen([this] { tracker_.wake(); });
   upkeep_.hotplug.listen([this] { inspect(true); });
   const auto publish_as = [this](const char* kind) {
@@ -232,6 +240,12 @@ v1::Status Recorder::status() {
   std::vector<std::string> warnings = state_->problems();
   warnings.insert(warnings.begin(), {config_problem_, notice_problem_, privacy_.problem()});
   warnings.push_back(bulletin_.last_failure());
+  if (!death_watch_) {
+    warnings.push_back(
+        "crashes lack their sender, their message, other threads, deep stacks and faults that a "
+        "handler passed on: " +
+        death_watch_.error().describe());
+  }
   for (const std::string& warning : warnings) {
     if (!warning.empty()) status.add_warnings(valid_utf8(warning));
   }

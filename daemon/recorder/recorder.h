@@ -27,7 +27,7 @@ class Recorder final : public RecorderControl {
                                                  const Config& config, const Options& options);
   // `state` must be open.
   Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock, std::unique_ptr<State> state,
-           Options options);
+           const Inheritance& held, Options options);
   ~Recorder() override { poller_.stop(); }
 
   // Whether this machine has the sources, CPUs and memory that `config` asks for. It opens no ring
@@ -73,7 +73,9 @@ class Recorder final : public RecorderControl {
   const Options options_;
   PerfClock clock_;
   const Proc proc_{};
-  const Result<BpfWatch> watch_ = BpfWatch::open();
+  // Attached first, so that its records are there when a notice comes.
+  const Result<BpfPrograms> death_watch_;
+  const Result<BpfWatch> watch_;
   Abilities abilities_ = Abilities::discover(clock_.follows_tsc());
 
   const std::unique_ptr<State> state_;

@@ -46,8 +46,9 @@ class Group {
   const PerfEvent& records() const {
     return events_.front().spec().data_bytes != 0 ? events_.front() : main();
   }
-  // Whether its rings are overwritten, and so are history that a snapshot copies.
-  bool is_source() const { return records().spec().attr.write_backward != 0; }
+  bool is_overwritten() const { return records().spec().attr.write_backward != 0; }
+  // Whether its rings are history that a snapshot copies.
+  bool is_source() const { return is_overwritten() && !is_bpf_output(main().spec().attr); }
   // Whether it has a hardware trace, which cannot be copied while it runs.
   bool has_trace() const { return !main().aux().empty(); }
   // Null without a trace.

@@ -15,7 +15,8 @@ enum class GroupKind : std::uint32_t {
   kScheduler = 3,
   kSampling = 4,
   kPt = 5,
-  kDumps = 6,  // The reports of the dump watch, in a ring that is drained.
+  kDumps = 6,    // The reports of the dump watch, in a ring that is drained.
+  kThreads = 7,  // What dying processes leave, in a ring that is overwritten and read in place.
 };
 
 // Empty for a number that this release does not know.
@@ -34,6 +35,8 @@ constexpr std::string_view name_of(GroupKind kind) {
       return "pt";
     case GroupKind::kDumps:
       return "dump_watch";
+    case GroupKind::kThreads:
+      return "threads";
   }
   return {};
 }

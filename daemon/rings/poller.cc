@@ -38,7 +38,7 @@ void Poller::follow() {
   Watched watched;
   watched.notices = other_notices_;
   for (const Group* group : rings_.groups()) {
-    if (group->is_source()) continue;
+    if (group->is_overwritten()) continue;
     if (is_notices(group->kind())) {
       watched.notices.push_back(&group->events());
       continue;

@@ -1,4 +1,4 @@
 itrace_folder(
-  USES daemon/capture daemon/code/fetcher daemon/privacy daemon/process daemon/rings daemon/store
+  USES daemon/capture daemon/code/fetcher daemon/loop daemon/privacy daemon/process daemon/rings daemon/store
        lib/arch/x86 lib/base lib/perf lib/probe lib/snapshot
-  LINKS proto_snapshot)
+  LINKS proto_details proto_snapshot)

@@ -7,10 +7,9 @@
 
 namespace itrace {
 
-CodeErrand::CodeErrand(Loop& loop, RingClock& clock, CodeFetcher& fetcher, SnapshotInput& input,
-                       Task progressed)
+CodeErrand::CodeErrand(Loop& loop, CodeFetcher& fetcher, SnapshotInput& input, Task progressed)
     : loop_(loop),
-      clock_(clock),
+
       fetcher_(fetcher),
       code_(fetcher.cache()),
       input_(input),
@@ -59,14 +58,30 @@ void CodeErrand::start(const Mentions& mentions) {
 
 void CodeErrand::ask_for_jit_map(const Process& process) {
   if (!process.uid) return;
-  code_.save_jit_map(
-      {.pid = process.pid,
-       .tid = process.living_tid(),
-       .namespace_pid = process.namespace_pid != 0 ? process.namespace_pid : process.pid,
-       .uid = *process.uid,
-       .gid = process.gid,
-       .born_at_ns = process.born_ns != 0 ? clock_.to_wall(process.born_ns) : 0},
-      expect([this, pid = process.pid](const CodeHandle& code) { input_.jit_maps[pid] = code; }));
+  fetcher_.jit_maps().secure(process, expect([this, pid = process.pid](const CodeHandle& code) {
+                               input_.jit_maps[pid] = code;
+                             }));
+}
+
+// An overlay that has been unmounted leads nowhere, but the file is still in its layer.
+void CodeErrand::secure_from_layer(const ProcessTable::Unsaved& unsaved) {
+  const auto& mapper = unsaved.mappers.front();
+  const auto found = input_.testimony->files.find(mapper.start);
+  if (mapper.pid != input_.job.header().trigger().pid() || found == input_.testimony->files.end())
+    return;
+  const Testimony::File& real = found->second;
+  const CodeFile& file = *unsaved.file;
+  // An overlay may keep the layer's number in the high bits.
+  constexpr std::uint64_t kInodeBits = (std::uint64_t{1} << 48) - 1;
+  if (((real.inode ^ file.inode) & kInodeBits) != 0 ||
+      (real.major == file.major && real.minor == file.minor))
+    return;
+  const auto layered = std::make_shared<CodeFile>(CodeFile{
+      file.ticket, file.path, real.major, real.minor, real.inode, real.generation, file.code});
+  fetcher_.secure({{layered, unsaved.mappers}}, [&](std::size_t /*index*/) {
+    return expect(
+        [this, original = &file](const CodeHandle& code) { input_.code[original] = code; });
+  });
 }
 
 // Many mappings of one file are one request.
@@ -76,7 +91,10 @@ void CodeErrand::secure(const Files& files) {
   std::vector<std::vector<const CodeFile*>> sharers;
   for (const ProcessTable::Unsaved& each : files) {
     const CodeHandle& code = each.file->code;
-    if (!code->problem.empty() && !code->lacked_room) continue;
+    if (!code->problem.empty() && !code->lacked_room) {
+      secure_from_layer(each);
+      continue;
+    }
     const auto [place, added] = places.try_emplace({code.get(), each.file->inode}, distinct.size());
     if (added) {
       distinct.push_back({each.file, {}});

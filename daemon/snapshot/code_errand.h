@@ -13,8 +13,7 @@ namespace itrace {
 class CodeErrand : public std::enable_shared_from_this<CodeErrand> {
  public:
   // `input` must outlive the errand. It reads whose history that is, and sets its code.
-  CodeErrand(Loop& loop, RingClock& clock, CodeFetcher& fetcher, SnapshotInput& input,
-             Task progressed);
+  CodeErrand(Loop& loop, CodeFetcher& fetcher, SnapshotInput& input, Task progressed);
 
   void start(const Mentions& mentions);
   // Takes the steps that saved code allows, and tells whether all is done.
@@ -27,11 +26,12 @@ class CodeErrand : public std::enable_shared_from_this<CodeErrand> {
 
   void ask_for_jit_map(const Process& process);
   void secure(const Files& files);
+  void secure_from_layer(const ProcessTable::Unsaved& unsaved);
   // Runs `use` on the loop, unless the errand has gone.
   CodeCache::Done expect(std::function<void(const CodeHandle&)> use);
 
   Loop& loop_;
-  RingClock& clock_;
+
   CodeFetcher& fetcher_;
   CodeCache& code_;
   SnapshotInput& input_;

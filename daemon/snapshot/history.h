@@ -26,6 +26,7 @@ struct History {
   std::vector<v1::Coverage> coverage;
   std::vector<v1::Loss> losses;
   std::deque<std::string> made;
+  v1::Details details;
 };
 
 using CopiedRing = state::Capture::Ring;

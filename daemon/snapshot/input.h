@@ -7,12 +7,14 @@
 #include "daemon/capture/jobs.h"
 #include "daemon/privacy/guard.h"
 #include "daemon/process/process.h"
+#include "daemon/snapshot/witness.h"
 
 namespace itrace {
 
 struct SnapshotInput {
   state::Job job;
   Choice choice;
+  std::shared_ptr<const Testimony> testimony = std::make_shared<Testimony>();
   // The same copy, unless the other sources ran on after the trace was copied. `trace` may be null.
   std::shared_ptr<const Capture> trace;
   std::shared_ptr<const Capture> rest;

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include "daemon/snapshot/writer.h"
-#include "lib/base/text.h"
+
+#include "daemon/snapshot/subject_fields.h"
 
 namespace itrace {
 namespace {
@@ -12,11 +13,7 @@ constexpr std::chrono::seconds kCodeDeadline{20};
 
 void add_command_line(const Process* process, v1::Trigger& trigger) {
   if (process == nullptr || !process->command_line) return;
-  for (std::string_view rest = *process->command_line; !rest.empty();) {
-    const std::string_view word = rest.substr(0, rest.find('\0'));
-    trigger.add_command_line(valid_utf8(word));
-    rest.remove_prefix(std::min(rest.size(), word.size() + 1));
-  }
+  set_command_line(*process->command_line, trigger);
 }
 
 }  // namespace
@@ -37,19 +34,25 @@ void Publisher::gather(const JobPtr& job) {
   note_mention(*mentions, trigger.pid(), trigger.tid(), trigger.time_ns());
   std::set<std::int32_t> pids;
   for (const auto& [tid, mention] : *mentions) pids.insert(mention.pid);
-  means_.inspector.refresh({pids.begin(), pids.end()}, [this, weak = std::weak_ptr{job}, mentions] {
-    gather_code(weak.lock(), *mentions);
-  });
+  const auto testimony = std::make_shared<Testimony>();
+  const Task done = [this, weak = std::weak_ptr{job}, mentions, testimony,
+                     left = std::make_shared<std::size_t>(means_.witnesses.size() + 1)] {
+    if (--*left == 0) gather_code(weak.lock(), *mentions, testimony);
+  };
+  for (const auto& witness : means_.witnesses) witness->testify(trigger, testimony, done);
+  means_.inspector.refresh({pids.begin(), pids.end()}, done);
 }
 
-void Publisher::gather_code(const JobPtr& job, const Mentions& mentions) {
+void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
+                            std::shared_ptr<const Testimony> testimony) {
   const auto input = std::make_shared<SnapshotInput>();
+  input->testimony = std::move(testimony);
   input->job = job->order.data;
   input->choice = job->order.choice;
   input->processes = means_.tracker.table().extract(mentions);
   input->privacy = means_.privacy;
-  const auto errand = std::make_shared<CodeErrand>(loop_, means_.clock, means_.fetcher, *input,
-                                                   [this] { advance(); });
+  const auto errand =
+      std::make_shared<CodeErrand>(loop_, means_.fetcher, *input, [this] { advance(); });
   gathering_.push_back({job, input, errand});
   errand->start(mentions);
   job->timer.start(kCodeDeadline, [this, &late = *job] { write(late); });
@@ -81,8 +84,9 @@ void Publisher::write(const Job& job) {
   input.losses = means_.losses.all();
   // The command line is read in the background, and may have come in only now.
   v1::Trigger& trigger = *input.job.mutable_header()->mutable_trigger();
-  add_command_line(means_.tracker.table().processes().at(trigger.pid(), trigger.time_ns()),
-                   trigger);
+  if (input.testimony->trigger.command_line().empty())
+    add_command_line(means_.tracker.table().processes().at(trigger.pid(), trigger.time_ns()),
+                     trigger);
   const bool posted = writer_.try_post(
       [this, weak = std::weak_ptr{gathered.job}, input = std::move(gathered.input)]() mutable {
         Result<v1::Snapshot> outcome =

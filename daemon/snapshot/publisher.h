@@ -13,7 +13,6 @@ class Store;
 class Publisher {
  public:
   struct Means {
-    RingClock& clock;
     const LossLog& losses;
     Tracker& tracker;
     Inspector& inspector;
@@ -21,6 +20,7 @@ class Publisher {
     CodeFetcher& fetcher;
     Store& store;
     std::vector<const HistoryPart*> sources;
+    std::vector<std::shared_ptr<Witness>> witnesses;
   };
 
   Publisher(Loop& loop, Jobs& jobs, Means means);
@@ -36,7 +36,8 @@ class Publisher {
   };
 
   void gather(const JobPtr& job);
-  void gather_code(const JobPtr& job, const Mentions& mentions);
+  void gather_code(const JobPtr& job, const Mentions& mentions,
+                   std::shared_ptr<const Testimony> testimony);
   // Passes on the jobs whose code has been saved.
   void advance();
   void write(const Job& job);

@@ -6,8 +6,6 @@
 
 #include <algorithm>
 
-#include "daemon/privacy/stack_copy.h"
-#include "lib/arch/x86/registers.h"
 #include "lib/base/text.h"
 #include "lib/probe/machine.h"
 
@@ -147,39 +145,6 @@ void describe_kernel(std::uint64_t text_address, std::string& out) {
       kernel_mapping(start, parse_number<std::uint64_t>(words[1]).value_or(0), 0,
                      fmt::format("[{}]", words[0]), out);
   }
-}
-
-perf_event_attr trigger_attr() {
-  perf_event_attr attr = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
-  attr.sample_type |=
-      PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-  attr.exclude_callchain_user = 1;
-  attr.sample_regs_user = kUserRegisters;
-  attr.sample_stack_user = 32 * kKiB;
-  return attr;
-}
-
-TimedRecord describe_trigger(const state::Job& job, PrivacyGuard& guard, v1::Trigger& trigger,
-                             std::string& room) {
-  SampleParts given;
-  given.registers_abi = job.registers_abi();
-  given.registers = bytes_of(job.registers());
-  given.stack = bytes_of(job.stack());
-  given.ip = ThreadState{given.registers_abi, given.registers, {}}.ip();
-  room = make_stack_sample({trigger.pid(), trigger.tid(), trigger.time_ns(),
-                            static_cast<std::uint32_t>(trigger.cpu()), 0, kTriggerId},
-                           given);
-  const perf_event_attr attr = trigger_attr();
-  const auto parts = parse_sample(attr, bytes_of(room));
-  if (!parts) return {};
-  const PrivacyGuard::Cleared cleared = guard.clear_trigger_sample(attr, bytes_of(room), *parts);
-  if (cleared.withheld != nullptr) trigger.set_memory_withheld(cleared.withheld);
-  auto& registers = *trigger.mutable_registers();
-  for (std::size_t i = 0; i < kRegisterNames.size(); ++i) {
-    if (cleared.withheld != nullptr && i != PERF_REG_X86_IP && i != PERF_REG_X86_SP) continue;
-    registers[kRegisterNames[i]] = load<std::uint64_t>(given.registers, 8 * i);
-  }
-  return cleared.record;
 }
 
 }  // namespace itrace

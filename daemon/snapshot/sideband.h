@@ -8,9 +8,8 @@
 
 namespace itrace {
 
-// The event ids in perf.data of the records made here. The kernel's ids count up from 1.
+// The event id in perf.data of the records made here. The kernel's ids count up from 1.
 inline constexpr std::uint64_t kSidebandId = std::uint64_t{1} << 48;
-inline constexpr std::uint64_t kTriggerId = kSidebandId + 1;
 
 // FORK, COMM, MMAP2 and EXIT records for one program and these threads of it. Without `code`, the
 // mappings are left out.
@@ -19,12 +18,5 @@ void describe_process(const Process& process, const std::set<std::int32_t>& tids
 
 // MMAP records for the kernel and its modules.
 void describe_kernel(std::uint64_t text_address, std::string& out);
-
-// The attr of the event named "trigger", and its one sample.
-perf_event_attr trigger_attr();
-// It also puts into `trigger` the registers, or why they are withheld. The record points into
-// `room`.
-TimedRecord describe_trigger(const state::Job& job, PrivacyGuard& guard, v1::Trigger& trigger,
-                             std::string& room);
 
 }  // namespace itrace

@@ -1,6 +1,7 @@
 // The fields by which a manifest names a process.
 #pragma once
 
+#include "itrace/v1/snapshot.pb.h"
 #include "lib/base/cgroup.h"
 #include "lib/base/match.h"
 #include "lib/base/text.h"
@@ -19,6 +20,16 @@ void set_subject(const Subject& subject, Message& message) {
   if (!names.inner_units.empty()) message.set_user_unit(valid_utf8(names.inner_units.front()));
   message.set_container_id(valid_utf8(names.container_id));
   message.set_pod_uid(names.pod_uid);
+}
+
+// `words` has a NUL after each.
+inline void set_command_line(std::string_view words, v1::Trigger& trigger) {
+  trigger.clear_command_line();
+  while (words.find_first_not_of('\0') != std::string_view::npos) {
+    const std::string_view word = words.substr(0, words.find('\0'));
+    trigger.add_command_line(valid_utf8(word));
+    words.remove_prefix(std::min(words.size(), word.size() + 1));
+  }
 }
 
 }  // namespace itrace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/rings/losses.h"
+#include "daemon/snapshot/moment.h"
 #include "daemon/snapshot/sideband.h"
 #include "daemon/snapshot/subject_fields.h"
 #include "daemon/store/store.h"
@@ -10,13 +11,14 @@
 #include "lib/perf/file_writer.h"
 #include "lib/probe/machine.h"
 #include "lib/snapshot/kinds.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace {
 namespace {
 
 constexpr std::size_t kMaxMappingBytes = 128 * kMiB;
 
-void add_own_events(const SnapshotInput& input, PerfFileWriter& file) {
+void add_sideband_event(PerfFileWriter& file) {
   perf_event_attr sideband = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
   sideband.sample_type |= PERF_SAMPLE_PERIOD;
   sideband.mmap = 1;
@@ -27,7 +29,6 @@ void add_own_events(const SnapshotInput& input, PerfFileWriter& file) {
   sideband.task = 1;
   sideband.context_switch = 1;
   file.add_event("dummy", sideband, kSidebandId);
-  if (input.job.registers_abi() != 0) file.add_event("trigger", trigger_attr(), kTriggerId);
 }
 
 // perf matches an entry here to every mapping of its path, so a path with two builds is left out.
@@ -147,6 +148,7 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
   Selector selector{input, guard};
   HistoryBuilder builder{input, selector, guard};
   for (const HistoryPart* source : sources) source->select(builder);
+  add_moment(builder, *manifest.mutable_trigger());
   History history = builder.finish();
   const CodePlan plan = plan_code(input, history);
 
@@ -163,16 +165,12 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
   made += history.opening;
 
   PerfFileWriter& file = history.file;
-  add_own_events(input, file);
+  add_sideband_event(file);
   std::vector<TimedRecord> records;
   for_each_record(bytes_of(made), [&](Bytes record) {
     records.push_back({origin_of(record).time, record});
   });
-  std::string trigger_sample;
-  if (input.job.registers_abi() != 0) {
-    records.push_back(
-        describe_trigger(input.job, guard, *manifest.mutable_trigger(), trigger_sample));
-  }
+
   manifest.set_root_only(guard.root_only());
   file.records.insert(file.records.begin(), records.begin(), records.end());
   std::stable_sort(
@@ -191,9 +189,12 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
   manifest.mutable_missing_code()->Add(plan.missing.begin(), plan.missing.end());
   manifest.set_perf_data_bytes(file.size());
 
+  const std::string details = history.details.SerializeAsString();
+
   // The manifest as JSON and in the index, and two folders for each file of code.
   constexpr std::uint64_t kManifestGrowth = 7;
-  std::uint64_t bytes = manifest.perf_data_bytes() + kManifestGrowth * manifest.ByteSizeLong();
+  std::uint64_t bytes =
+      manifest.perf_data_bytes() + details.size() + kManifestGrowth * manifest.ByteSizeLong();
   for (const CodeFileToStore& entry : plan.files)
     bytes += 2 * kPageSize + (entry.new_build_id.empty() ? 0 : entry.code->size);
   ITRACE_TRY(pending, store.begin(manifest.id(), manifest.service(), bytes));
@@ -204,6 +205,10 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
     written.error().remedy = "check the disk under the state directory, and its free space";
     return fail_in("perf.data", written.error());
   }));
+  if (!details.empty()) {
+    ITRACE_TRY(details_file, pending->create(kDetailsName));
+    ITRACE_CHECK(write_all(details_file.get(), bytes_of(details)));
+  }
   for (const CodeFileToStore& entry : plan.files) {
     const auto stored = store_code(entry, code, *pending);
     // Somebody has deleted the copy. The rest is still worth having.

@@ -21,7 +21,7 @@ struct Keepsake {
 };
 
 inline constexpr std::uint64_t kStateFileKey = 0;
-inline constexpr std::uint64_t kFirstLinkKey = std::uint64_t{1} << 62;  // Plus a BPF link's id.
+inline constexpr std::uint64_t kFirstLinkKey = std::uint64_t{1} << 62;  // Of BPF links and maps.
 inline constexpr std::uint64_t kFirstCaptureKey = std::uint64_t{1} << 63;
 
 using Inheritance = std::map<std::uint64_t, UniqueFd>;

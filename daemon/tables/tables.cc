@@ -1,9 +1,11 @@
 #include "daemon/tables/tables.h"
 
 #include "daemon/process/ring_kinds.h"
+#include "daemon/sources/logs/logs.h"
 #include "daemon/sources/pt/pt.h"
 #include "daemon/sources/sampling/sampling.h"
 #include "daemon/sources/scheduler/scheduler.h"
+#include "daemon/sources/threads/threads.h"
 #include "daemon/triggers/crash/detector.h"
 #include "daemon/triggers/function/detector.h"
 #include "daemon/triggers/oom/detector.h"
@@ -14,6 +16,11 @@ namespace itrace {
 std::span<const Source* const> sources() {
   static const std::array table{&scheduler_source(), &sampling_source(), &pt_source()};
   return table;
+}
+
+std::vector<std::shared_ptr<Witness>> make_witnesses(Loop& loop, RingClock& clock, RingSet& rings,
+                                                     Tracker& tracker) {
+  return {make_threads_witness(loop, rings), make_logs_witness(loop, clock, tracker)};
 }
 
 std::unique_ptr<Detector> make_detector(TriggerKind kind, const Surroundings& around) {
@@ -42,7 +49,7 @@ SourceConfigs default_source_configs() {
 std::vector<const RingKind*> ring_kinds() {
   std::vector<const RingKind*> kinds{&sideband_rings(), &notice_rings(), &handled_signal_rings()};
   kinds.insert(kinds.end(), sources().begin(), sources().end());
-  kinds.push_back(&dump_rings());
+  kinds.insert(kinds.end(), {&dump_rings(), &thread_rings()});
   return kinds;
 }
 

@@ -193,6 +193,7 @@ Order Dispatcher::make_order(Incident& incident, const Culprit& culprit,
   if (incident.signal != 0) trigger.set_signal_name(signal_name(incident.signal));
   trigger.set_signal_code(incident.signal_code);
   trigger.set_handled(incident.handled);
+  if (incident.exit_status) trigger.set_exit_status(*incident.exit_status);
   if (incident.cpu) trigger.set_cpu(*incident.cpu);
   trigger.set_start_ns(incident.start_ns);
   trigger.set_frozen(incident.frozen);

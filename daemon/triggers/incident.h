@@ -44,6 +44,7 @@ struct Incident {
   int signal = 0;
   int signal_code = 0;
   bool handled = false;
+  std::optional<int> exit_status;  // Of a handler that has exited.
   bool frozen = false;
   std::string reason;
   std::uint64_t start_ns = 0;

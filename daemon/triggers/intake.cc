@@ -95,7 +95,7 @@ void Intake::add_mentions(Mentions& mentions) const {
 // A signal that has a handler freezes the trace alone.
 void Intake::note_freeze(Incident& incident) const {
   for (Group* group : means_.rings.groups()) {
-    if (group->cpu() != incident.cpu || group->frozen_at_ns != 0 ||
+    if (group->cpu() != incident.cpu || incident.exit_status || group->frozen_at_ns != 0 ||
         (incident.handled && !group->has_trace()) || !group->check_fired())
       continue;
     group->frozen_at_ns = incident.time_ns;

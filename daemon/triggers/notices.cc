@@ -72,8 +72,13 @@ const RingKind& handled_signal_rings() {
 }
 
 Result<> connect_notices(const RingSet& rings, const BpfWatch& watch) {
-  ITRACE_CHECK(watch.connect(BpfWatch::Output::kNotices, rings.bpf_outputs(GroupKind::kNotices)));
-  return watch.connect(BpfWatch::Output::kHandledSignals, rings.bpf_outputs(GroupKind::kHandled));
+  ITRACE_CHECK(watch.connect("notice_rings", rings.bpf_outputs(GroupKind::kNotices)));
+  return watch.connect("handled_rings", rings.bpf_outputs(GroupKind::kHandled));
+}
+
+Result<> connect_death_watch(const RingSet& rings, const BpfPrograms& watch) {
+  ITRACE_CHECK(watch.connect("notice_rings", rings.bpf_outputs(GroupKind::kNotices)));
+  return watch.connect("last_rings", rings.bpf_outputs(GroupKind::kThreads));
 }
 
 bool may_be_silenced(const RingSet& rings, const Tracepoint& tracepoint) {

@@ -13,6 +13,7 @@ const RingKind& notice_rings();
 const RingKind& handled_signal_rings();
 // Gives the watch the rings that there are now.
 Result<> connect_notices(const RingSet& rings, const BpfWatch& watch);
+Result<> connect_death_watch(const RingSet& rings, const BpfPrograms& watch);
 // Whether another tool has a BPF program on a tracepoint that the rings listen to. Such a program
 // can drop the hits for every event on it.
 bool may_be_silenced(const RingSet& rings, const Tracepoint& tracepoint);

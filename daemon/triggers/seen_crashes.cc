@@ -37,10 +37,12 @@ bool SeenCrashes::is_repeat(const Incident& incident, std::int32_t pid, const Pr
   });
   if (seen == seen_.end()) return false;
   if (seen->survivable_signal() == 0) return true;
-  // A handler passes a fault on by raising it, by returning to the instruction, or by reporting it.
+  // A handler passes a fault on by raising it, by returning to the instruction, by reporting it, or
+  // by exiting.
   const std::uint64_t ip = ip_of(incident);
-  const bool passed_on = !incident.handled && incident.signal == seen->survivable_signal() &&
-                         (incident.signal_code <= 0 || seen->ip() == 0 || seen->ip() == ip);
+  const bool passed_on =
+      !incident.handled && incident.signal == seen->survivable_signal() &&
+      (incident.signal_code <= 0 || incident.exit_status || seen->ip() == 0 || seen->ip() == ip);
   if (!passed_on) {
     seen_.erase(seen);
   } else if (incident.danger == Incident::Danger::kFatal) {

@@ -1,23 +1,21 @@
+// Why a process died, in words.
 #include <asm/perf_regs.h>
 #include <fmt/core.h>
-#include <linux/perf_event.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <set>
+#include <map>
 
-#include "lib/analysis/runtime.h"
+#include "lib/analysis/cause.h"
 #include "lib/analysis/sections.h"
-#include "lib/arch/x86/instruction.h"
-#include "lib/unwind/machine_state.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace itrace::analysis {
 namespace {
 
 constexpr std::uint64_t kNullRegion = 0x10000;
-constexpr std::uint64_t kRedZone = 4096;
-constexpr std::size_t kLongestInstruction = 15;
 
 struct Meaning {
   int signal;
@@ -43,149 +41,162 @@ constexpr std::array<Meaning, 15> kMeanings{{
     {SIGXFSZ, 0, "It wrote past its limit of file size"},
 }};
 
-// Why the runtime aborts, by a function that led to it. The first that is there counts.
-constexpr std::array<std::pair<std::string_view, const char*>, 9> kAborts{{
-    {"__assert_fail", "An assertion failed."},
-    {"std::__glibcxx_assert_fail", "A check in the C++ library failed."},
-    {"__stack_chk_fail", "A function's stack frame was overwritten."},
-    {"__chk_fail", "_FORTIFY_SOURCE caught a buffer overflow."},
-    {"__cxa_pure_virtual", "It called a pure virtual function."},
-    {"__cxa_throw", "A C++ exception was thrown and not caught."},
-    {"__cxa_rethrow", "A C++ exception was thrown and not caught."},
-    {"std::terminate", "It called std::terminate."},
-    {"malloc_printerr", "The allocator found a double free, a bad pointer or a corrupt heap."},
-}};
-// These say so only where nothing but the C library lies between them and abort.
-constexpr std::array<std::pair<std::string_view, const char*>, 3> kAllocatorAborts{{
-    {"free", "The allocator found a double free, a bad pointer or a corrupt heap."},
-    {"cfree", "The allocator found a double free, a bad pointer or a corrupt heap."},
-    {"malloc", "The allocator found a corrupt heap."},
-}};
-
-// The function that a caller's direct call named. It has no frame if it ended in a jump, as
-// __assert_fail does in newer glibc.
-const decode::Function* callee_of(const decode::StackFrame& caller, const Sample& sample,
-                                  const decode::SymbolIndex& symbols) {
-  const decode::Segment* segment = caller.place.segment;
-  if (segment == nullptr) return nullptr;
-  const std::uint64_t next = caller.address + 1;
-  const Bytes code = segment->file->bytes();
-  const std::uint64_t end = segment->offset_of(caller.address) + 1;
-  const auto target = end <= code.size() ? x86::call_before(code.first(end), next) : std::nullopt;
-  if (!target) return nullptr;
-  const decode::Process& process = *sample.thread->process;
-  const decode::Place place = symbols.user(process, process.space_at(sample.time), *target);
-  return place.symbols != nullptr ? place.symbols->find(place.position) : nullptr;
+std::string name_of_system_call(const v1::SignalDetails& details) {
+  static const std::map<int, const char*> names{
+#include "lib/analysis/system_calls.inc"
+  };
+  const auto name = names.find(details.system_call());
+  if (details.system_call_is_32_bit())
+    return fmt::format("{} of the 32-bit table", details.system_call());
+  return name != names.end() ? fmt::format("{} ({})", name->second, name->first)
+                             : std::to_string(details.system_call());
 }
 
-std::string_view plain(std::string_view name) {
-  if (name.starts_with("__GI_")) name.remove_prefix(std::string_view{"__GI_"}.size());
-  return name.substr(0, name.find("@plt"));
-}
-
-// Null unless the thread is inside abort: a SIGABRT from outside finds it anywhere, as in malloc.
-// Code that a signal interrupted is likewise not to blame for what the handler did.
-const char* abort_reason(Inquiry& inquiry, const Sample& sample) {
-  const auto& frames = inquiry.unwinder().unwind_user(sample).frames;
-  auto frame = std::find_if(frames.begin(), frames.end(),
-                            [](const auto& each) { return plain(each.name()) == "abort"; });
-  if (frame == frames.end()) return nullptr;
-  const decode::Segment* library = frame->place.segment;
-  std::set<std::string, std::less<>> callers;
-  std::set<std::string, std::less<>> in_library;
-  bool inside = library != nullptr && is_runtime_file(library->file);
-  for (++frame; frame != frames.end() && !frame->signal_frame; ++frame) {
-    if (const auto* callee = callee_of(*frame, sample, inquiry.symbols())) {
-      callers.emplace(plain(callee->name()));
-      if (inside) in_library.emplace(plain(callee->name()));
-    }
-    inside =
-        inside && frame->place.segment != nullptr && frame->place.segment->file == library->file;
-    callers.emplace(plain(frame->name()));
-    if (inside) in_library.emplace(plain(frame->name()));
-  }
-  for (const auto& [function, reason] : kAborts) {
-    if (callers.contains(function)) return reason;
-  }
-  for (const auto& [function, reason] : kAllocatorAborts) {
-    if (in_library.contains(function)) return reason;
-  }
-  return "It called abort.";
-}
-
-// A sentence from the registers and the faulting instruction, or nothing.
-std::string explain_fault(const Sample& sample, Report& report) {
-  const auto ip = decode::user_register(sample, PERF_REG_X86_IP);
-  const auto sp = decode::user_register(sample, PERF_REG_X86_SP);
-  const decode::AddressSpace space = sample.thread->process->space_at(sample.time);
-  if (!ip || !sp || sample.register_abi != PERF_SAMPLE_REGS_ABI_64) return {};
-  if (*ip < kNullRegion) return fmt::format("It jumped to {:#x}, as through a null pointer.", *ip);
-  const decode::Segment* segment = space.find(*ip);
-  if (segment == nullptr || !segment->executable) {
-    return fmt::format("It jumped to {:#x}, where no code is known to be.", *ip);
-  }
-  Bytes code = segment->file->bytes();
-  code = code.subspan(std::min<std::size_t>(segment->offset_of(*ip), code.size()));
-  code = code.first(std::min(code.size(), kLongestInstruction));
-
-  const auto operand = x86::memory_operand(
-      code, [&](unsigned number) { return decode::user_register(sample, number); });
-  if (x86::only_pushes(code) || (operand && operand->address - (*sp - kRedZone) < 2 * kRedZone)) {
-    return "The stack overflowed, or the stack pointer is corrupt.";
-  }
-  if (!operand) return {};
-  report.set_fault_address(operand->address);
-  return fmt::format("{} instruction used address {:#x}, from {}.",
-                     operand->address < kNullRegion ? "Null pointer: the" : "The", operand->address,
-                     operand->text);
-}
-
-// The kernel's record of a signal that a process sent names neither the sender nor its motive. A
-// handler that passes a fault on sends it too, and it may arrive back at the faulting instruction.
-void explain_sent_signal(const Sample& sample, int signal, Report& report) {
+// Without BPF, the kernel's record of a signal that a process sent names neither the sender nor its
+// motive. A handler that passes a fault on sends it too, and it may arrive back at the fault.
+std::string explain_anonymous_signal(const Inquiry& inquiry, const Cause& cause, Report& report) {
+  const int signal = cause.signal;
   if (signal == SIGSEGV || signal == SIGBUS) {
     Report trial;
-    const std::string detail = explain_fault(sample, trial);
+    std::string detail = explain_access(inquiry, cause, trial);
     if (trial.has_fault_address() && trial.fault_address() < kNullRegion) {
       report.set_fault_address(trial.fault_address());
-      report.add_diagnosis(detail);
-      return;
+      return detail;
     }
   }
   const bool like_a_fault =
       signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL;
-  report.add_diagnosis(like_a_fault
-                           ? "The signal was raised again after a fault, or sent by a process: "
-                             "which is not known."
-                           : "The signal was sent by this process or another: which is not known.");
+  return like_a_fault ? "The signal was raised again after a fault, or sent by a process: which is "
+                        "not known."
+                      : "The signal was sent by this process or another: which is not known.";
+}
+
+std::string explain(Inquiry& inquiry, const Cause& cause, Report& report) {
+  const v1::SignalDetails& details = cause.details;
+  const v1::SignalDetails::Sender& sender = details.sender();
+  if (details.has_sender() && sender.pid() != report.trigger().pid()) {
+    return fmt::format("The signal was sent by {} (pid {}, uid {}).",
+                       sender.name().empty() ? "another process" : sender.name(), sender.pid(),
+                       sender.uid());
+  }
+  if (cause.signal == SIGABRT && cause.sample != nullptr) {
+    if (std::string reason = explain_abort(inquiry, *cause.sample); !reason.empty()) return reason;
+  }
+  if (details.has_sender()) return "The signal was sent by the process itself.";
+  if (details.has_system_call())
+    return fmt::format("Its seccomp filter forbids the system call {}.",
+                       name_of_system_call(details));
+  // The kernel sends SIGXFSZ as if the process had.
+  const bool sent =
+      cause.code <= 0 && (cause.signal != SIGXFSZ || !report.trigger().has_signal_details());
+  if (sent) return cause.sample != nullptr ? explain_anonymous_signal(inquiry, cause, report) : "";
+  if (cause.signal == SIGSEGV ||
+      (cause.signal == SIGBUS && cause.code != BUS_ADRALN && cause.code != BUS_MCEERR_AR)) {
+    if (std::string detail = explain_access(inquiry, cause, report); !detail.empty()) return detail;
+  }
+  const auto* meaning = std::find_if(kMeanings.begin(), kMeanings.end(), [&](const Meaning& known) {
+    return known.signal == cause.signal && (known.code == cause.code || known.code == 0);
+  });
+  return meaning != kMeanings.end() ? std::string{meaning->text} + "." : "";
+}
+
+std::string describe_handler(const v1::Trigger& trigger) {
+  if (trigger.has_exit_status())
+    return fmt::format("Its handler then exited with status {}.", trigger.exit_status());
+  if (trigger.signal_code() == SI_KERNEL && trigger.signal() == SIGSEGV &&
+      trigger.fault().signal() == SIGSEGV)
+    return {};
+  if (trigger.signal_code() > 0)
+    return fmt::format("Its handler then crashed too, with {}.", trigger.signal_name());
+  return trigger.signal() == trigger.fault().signal()
+             ? "Its handler then raised the signal again."
+             : fmt::format("Its handler then ended it with {}.", trigger.signal_name());
+}
+
+std::uint64_t ip_of(const Sample& sample) {
+  return decode::user_register(sample, PERF_REG_X86_IP).value_or(sample.ip);
+}
+
+// How many of the frames are those of the fault's handler, with the signal's own.
+std::optional<std::size_t> frames_of_handler(const decode::Stack& stack, const Sample& fault) {
+  for (std::size_t count = stack.frames.size(); count-- > 0;) {
+    if (stack.frames[count].address == ip_of(fault) &&
+        (count == 0 || stack.frames[count - 1].signal_frame))
+      return count;
+  }
+  return std::nullopt;
+}
+
+// The faulting thread as the process ended.
+const Sample* handler_sample(const Inquiry& inquiry) {
+  const decode::Recording& recording = inquiry.recording();
+  if (!recording.fault_sample) return nullptr;
+  const Thread* thread = recording.fault_sample->thread;
+  const bool own = recording.trigger_sample && recording.trigger_sample->thread == thread;
+  return own ? &*recording.trigger_sample : inquiry.last_sample(*thread);
 }
 
 }  // namespace
 
+const v1::Fault* confirmed_fault(Inquiry& inquiry, const v1::Trigger& trigger) {
+  const auto& fault = inquiry.recording().fault_sample;
+  if (!fault || !trigger.has_fault()) return nullptr;
+  const Sample* last = handler_sample(inquiry);
+  // Another thread has got the signal, and this one may have gone on since.
+  if (last == nullptr || fault->thread->tid != trigger.tid() || trigger.has_exit_status())
+    return &trigger.fault();
+  const decode::Stack& stack = inquiry.unwinder().unwind_user(*last);
+  const bool recovered = stack.end == decode::Stack::End::kComplete && !last->user_stack.empty() &&
+                         !frames_of_handler(stack, *fault);
+  return recovered ? nullptr : &trigger.fault();
+}
+
 void add_diagnosis(Inquiry& inquiry, Report& report) {
-  const int signal = report.trigger().signal();
-  const int code = report.trigger().signal_code();
-  // A crash that a hook reported has no code, and no sample.
-  const auto& sample = inquiry.recording().trigger_sample;
-  if (const char* reason = signal == SIGABRT && sample ? abort_reason(inquiry, *sample) : nullptr) {
-    report.add_diagnosis(reason);
-    return;
+  const decode::Recording& recording = inquiry.recording();
+  const v1::Trigger& trigger = report.trigger();
+  const auto add = [&](const std::string& sentence) {
+    if (!sentence.empty()) report.add_diagnosis(sentence);
+  };
+  if (!report.has_fault() || !recording.fault_sample) {
+    const Sample* sample = recording.trigger_sample ? &*recording.trigger_sample : nullptr;
+    if (trigger.has_exit_status()) return add(describe_handler(trigger));
+    return add(explain(inquiry,
+                       {sample, trigger.signal(), trigger.signal_code(), trigger.signal_details()},
+                       report));
   }
-  if (code <= 0) {
-    if (sample) explain_sent_signal(*sample, signal, report);
-    return;
+  const v1::Fault& fault = report.fault();
+  add(explain(
+      inquiry,
+      {&*recording.fault_sample, fault.signal(), fault.signal_code(), fault.signal_details()},
+      report));
+  add(describe_handler(trigger));
+  const Sample* last = handler_sample(inquiry);
+  if (last == nullptr) return;
+  decode::Stack stack = inquiry.user_stack(*last);
+  if (const auto count = frames_of_handler(stack, *recording.fault_sample)) {
+    stack.frames.resize(*count);
+    stack.end = decode::Stack::End::kComplete;
   }
-  const std::string detail =
-      sample && (signal == SIGSEGV || signal == SIGBUS) ? explain_fault(*sample, report) : "";
-  const auto* meaning = std::find_if(kMeanings.begin(), kMeanings.end(), [&](const Meaning& known) {
-    return known.signal == signal && (known.code == code || known.code == 0);
-  });
-  // Only a bare address needs the signal's general meaning to go with it.
-  const bool bare = report.fault_address() >= kNullRegion;
-  if (meaning != kMeanings.end() && (detail.empty() || bare)) {
-    report.add_diagnosis(std::string{meaning->text} + ".");
+  if (!stack.frames.empty()) inquiry.describe_stack(*last, stack, *report.mutable_handler_stack());
+}
+
+void add_oom_diagnosis(Report& report) {
+  if (!report.trigger().has_out_of_memory()) return;
+  const v1::OutOfMemory& oom = report.trigger().out_of_memory();
+  std::string limit = oom.limit() == "host" ? "The whole machine ran out"
+                                            : "The memory nodes that it may use ran out";
+  if (oom.limit() == "cgroup") {
+    limit = fmt::format("{} reached its limit{}",
+                        oom.cgroup().empty() ? "A cgroup" : "The cgroup " + oom.cgroup(),
+                        oom.limit_bytes() != 0 ? " of " + format_size(oom.limit_bytes()) : "");
   }
-  if (!detail.empty()) report.add_diagnosis(detail);
+  report.add_diagnosis(
+      fmt::format("{}. The process had {}.", limit, format_size(oom.victim_resident_bytes())));
+  std::vector<std::string> others;
+  for (const v1::OutOfMemory::Consumer& other : oom.others())
+    others.push_back(fmt::format("{} (pid {}) {}", other.comm(), other.pid(),
+                                 format_size(other.resident_bytes())));
+  if (!others.empty()) report.add_diagnosis("The largest others: " + join(others, ", ") + ".");
 }
 
 }  // namespace itrace::analysis

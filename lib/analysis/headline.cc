@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <csignal>
 #include "lib/analysis/names.h"
 #include "lib/arch/x86/registers.h"
 #include "lib/base/text.h"
@@ -30,15 +31,22 @@ std::string why(const v1::Trigger& trigger) {
 
 std::string crashed(const Report& report) {
   const v1::Trigger& trigger = report.trigger();
-  std::string text = fmt::format(
-      "{} {} {}", who(report), trigger.handled() ? "got" : "died of",
-      trigger.signal_name().empty() ? signal_name(trigger.signal()) : trigger.signal_name());
+  const int signal = report.has_fault() ? report.fault().signal() : trigger.signal();
+  std::string text = fmt::format("{} {} {}", who(report), trigger.handled() ? "got" : "died of",
+                                 signal_name(signal));
   const auto& frames = report.stack().frames();
   const auto own = std::find_if(frames.begin(), frames.end(), [](const Report::Frame& frame) {
     return !frame.runtime() && frame.function() != "[unknown]";
   });
   if (report.stack().origin() != "sample" && own != frames.end()) {
-    text += " in " + short_name(own->function(), kNameWidth);
+    // The runtime's function that the program called, if the fault is inside that.
+    const bool faulted =
+        (report.has_fault() ? report.fault().signal_code() : trigger.signal_code()) > 0 &&
+        signal != SIGSYS;
+    const bool inside = faulted && own != frames.begin() && std::prev(own)->runtime() &&
+                        !std::prev(own)->inlined() && !is_unnamed(*std::prev(own));
+    if (inside) text += " in " + short_name(std::prev(own)->function(), kNameWidth) + ", called";
+    text += (inside ? " from " : " in ") + short_name(own->function(), kNameWidth);
     if (own->line() != 0) text += " at " + source_line(*own);
     if (own->line() == 0 && is_unnamed(*own)) text += " at " + instruction_place(*own);
   }

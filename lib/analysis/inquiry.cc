@@ -8,6 +8,7 @@
 #include "lib/base/text.h"
 #include "lib/recording/elf_layout.h"
 #include "lib/snapshot/kinds.h"
+#include "lib/unwind/tail_calls.h"
 
 namespace itrace::analysis {
 namespace {
@@ -117,7 +118,7 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
   const decode::CodeFile* file = file_of(frame);
   // The runtime's debug information takes longer to load than all the rest of a report.
   std::vector<decode::SourceFrame> levels;
-  if (frame.place.symbols != nullptr && (full_ || !is_runtime_file(file))) {
+  if (frame.place.symbols != nullptr && frame.place_known && (full_ || !is_runtime_file(file))) {
     levels = frame.place.symbols->source(frame.place.position);
   }
   if (levels.empty()) levels.emplace_back();
@@ -136,6 +137,8 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
     added.set_file(level.file);
     added.set_line(static_cast<std::uint32_t>(level.line));
     added.set_kernel(frame.kernel);
+    added.set_inferred(frame.inferred);
+    added.set_tail_call(frame.tail_call);
     added.set_runtime(is_runtime(file, added.function()) ||
                       level.file.starts_with("/usr/include/c++"));
     added.set_repeats(1);
@@ -159,10 +162,22 @@ void Inquiry::add_frames(std::span<const StackFrame> frames, Report::Stack& out)
   }
 }
 
-void Inquiry::describe_user_stack(const Sample& sample, Report::Stack& out) {
+decode::Stack Inquiry::user_stack(const Sample& sample) {
   const decode::Stack& stack = unwinder_.unwind_user(sample);
+  return {decode::with_tail_calls(stack.frames, sample, symbols_), stack.end};
+}
+
+const Sample* Inquiry::last_sample(const Thread& thread) const {
+  const auto& samples = recording_.thread_samples;
+  const auto found = std::find_if(samples.begin(), samples.end(),
+                                  [&](const Sample& sample) { return sample.thread == &thread; });
+  return found != samples.end() ? &*found : nullptr;
+}
+
+void Inquiry::describe_stack(const Sample& sample, const decode::Stack& stack,
+                             Report::Stack& out) const {
   add_frames(stack.frames, out);
-  out.set_origin("sample");
+  out.set_origin(sample.is_last ? sample.event->name : "sample");
   out.set_time_ns(sample.time);
   if (stack.frames.empty()) return;
   if (sample.user_stack.empty() && !sample.thread->process->memory_withheld.empty()) {
@@ -170,9 +185,10 @@ void Inquiry::describe_user_stack(const Sample& sample, Report::Stack& out) {
   } else if (stack.end == decode::Stack::End::kNotCopied) {
     out.set_incomplete("the rest of the stack was not recorded");
   } else if (stack.end == decode::Stack::End::kNoUnwindInfo) {
-    out.set_incomplete(stack.frames.back().place.symbols == nullptr
+    out.set_incomplete(stack.frames.back().place.symbols == nullptr &&
+                               stack.frames.back().place.segment != nullptr
                            ? "the code is not available, so its callers are unknown"
-                           : "no caller found: the stack is corrupt, or has no unwind information");
+                           : "no caller of the last frame could be found");
   }
 }
 
@@ -226,6 +242,12 @@ StackFrame Inquiry::frame_at(const Thread& thread, Time time, std::uint64_t addr
 
 void Inquiry::locate(const Thread& thread, Time time, Report::Stack& out) {
   if (is_bystander(thread)) return;
+  if (const Sample* last = last_sample(thread); last != nullptr && time >= last->time) {
+    // The kernel's symbols take longer to load than all the rest.
+    const decode::Stack& stack = full_ ? unwinder_.unwind(*last) : unwinder_.unwind_user(*last);
+    return describe_stack(*last,
+                          {decode::with_tail_calls(stack.frames, *last, symbols_), stack.end}, out);
+  }
   if (traced(thread, time)) {
     CallTree tree{full_};
     const auto totals = decode_last(thread, time, kEventsForPlace, tree);

@@ -36,10 +36,17 @@ class Inquiry {
   // From here on, other processes' threads get no stacks: their symbols can be of any size.
   void concentrate_on(const decode::Process& process) { subject_ = &process; }
 
-  void describe_user_stack(const Sample& sample, Report::Stack& out);
+  // With the functions that have left it by a tail call.
+  decode::Stack user_stack(const Sample& sample);
+  void describe_stack(const Sample& sample, const decode::Stack& stack, Report::Stack& out) const;
+  void describe_user_stack(const Sample& sample, Report::Stack& out) {
+    describe_stack(sample, user_stack(sample), out);
+  }
+  // The one that was taken as the thread died with its process, if any.
+  const Sample* last_sample(const Thread& thread) const;
 
-  // Where a thread was at `time`: exactly if the trace covers that, or else by its last sample.
-  // Leaves `out` empty if neither says.
+  // Where a thread was at `time`: exactly if it died then or the trace covers that, or else by its
+  // last sample. Leaves `out` empty if neither says.
   void locate(const Thread& thread, Time time, Report::Stack& out);
 
   // Samples whose stacks have the same functions. Recursion counts as one call, and the kernel's

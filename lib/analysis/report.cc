@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "itrace/v1/details.pb.h"
+#include "lib/analysis/cause.h"
 #include "lib/analysis/sections.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/kinds.h"
@@ -13,13 +15,18 @@ namespace {
 
 using decode::Recording;
 
+const std::optional<Sample>& first_sample(const Recording& recording, const Report& report) {
+  return report.has_fault() ? recording.fault_sample : recording.trigger_sample;
+}
+
 // Null if no thread set the trigger off, or the filter leaves it or its moment out.
-const Thread* trigger_thread(const Inquiry& inquiry, const v1::Trigger& trigger) {
+const Thread* trigger_thread(const Inquiry& inquiry, const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
   const Recording& recording = inquiry.recording();
   const std::int32_t tid = trigger.tid() != 0 ? trigger.tid() : trigger.pid();
   if (tid == 0 || trigger.kind() == TriggerKind::kManual) return nullptr;
-  const Thread* thread = recording.trigger_sample ? recording.trigger_sample->thread
-                                                  : recording.thread_at(tid, trigger.time_ns());
+  const auto& sample = first_sample(recording, report);
+  const Thread* thread = sample ? sample->thread : recording.thread_at(tid, trigger.time_ns());
   const decode::Filter& filter = inquiry.filter();
   const bool wanted = thread != nullptr && filter.wants(*thread) && filter.wants(trigger.time_ns());
   return wanted ? thread : nullptr;
@@ -37,13 +44,15 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
   if (trigger.kind() == TriggerKind::kCrash && !options.full)
     inquiry.concentrate_on(*thread.process);
 
-  if (const auto& sample = inquiry.recording().trigger_sample) {
+  if (const auto& sample = first_sample(inquiry.recording(), report)) {
     inquiry.describe_user_stack(*sample, *report.mutable_stack());
-    report.mutable_stack()->set_origin("trigger");
+
   } else {
     inquiry.locate(thread, span.end, *report.mutable_stack());
   }
   if (trigger.kind() == TriggerKind::kCrash) add_diagnosis(inquiry, report);
+  add_oom_diagnosis(report);
+  *report.mutable_log() = inquiry.recording().details->log();
   const Focus focus = overran ? Focus::kLongest : Focus::kLatest;
   inquiry.add_calls(thread, span, focus, report);
   add_timeline(inquiry, thread, span, focus, report);
@@ -117,7 +126,9 @@ v1::Report make_report(const Recording& recording, const decode::Filter& filter,
   report.set_start_ns(std::min(span.start, span.end));
   report.set_end_ns(span.end);
 
-  if (const Thread* thread = trigger_thread(inquiry, report.trigger())) {
+  if (const v1::Fault* fault = confirmed_fault(inquiry, report.trigger()))
+    *report.mutable_fault() = *fault;
+  if (const Thread* thread = trigger_thread(inquiry, report)) {
     explain_trigger(inquiry, *thread, options, report);
   } else {
     add_overview(inquiry, span, options, report);

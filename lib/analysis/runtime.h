@@ -19,10 +19,18 @@ inline bool is_runtime_file(const decode::CodeFile* file) {
          });
 }
 
-// Templates and start-up code are the runtime's, though they are linked into the program.
+// Templates, start-up code and the ways to abort are the runtime's, even if linked into the
+// program.
 inline bool is_runtime(const decode::CodeFile* file, std::string_view function) {
-  return function.starts_with("std::") || function.starts_with("__gnu_cxx::") ||
-         function == "_start" || is_runtime_file(file);
+  static constexpr std::array<std::string_view, 11> kPrefixes{
+      "std::",          "__gnu_cxx::",   "__cxxabiv1::", "__cxa_",           "__libc_",
+      "__pthread_kill", "__assert_fail", "__restore_",   "__stack_chk_fail", "__fortify_fail",
+      "__chk_fail"};
+  static constexpr std::array<std::string_view, 5> kNames{"_start", "abort", "raise",
+                                                          "pthread_kill", "malloc_printerr"};
+  return std::any_of(kPrefixes.begin(), kPrefixes.end(),
+                     [&](std::string_view prefix) { return function.starts_with(prefix); }) ||
+         std::count(kNames.begin(), kNames.end(), function) != 0 || is_runtime_file(file);
 }
 
 }  // namespace itrace::analysis

@@ -8,6 +8,7 @@ namespace itrace::analysis {
 
 // What the signal, the registers and the report's stack say about the crash.
 void add_diagnosis(Inquiry& inquiry, Report& report);
+void add_oom_diagnosis(Report& report);
 
 // What `thread` did in `span`, as a few stretches of running and waiting.
 void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus, Report& report);

@@ -150,6 +150,10 @@ void describe_thread(Inquiry& inquiry, const Thread& thread, const Run* run, Tim
       out.set_cpu(run->cpu);
     }
   }
+  // Only a thread that was asleep has a kernel stack.
+  const Sample* last = inquiry.last_sample(thread);
+  if (last != nullptr && last->time == time && !last->callchain.empty() && out.state() == "unknown")
+    out.set_state("blocked");
   inquiry.locate(thread, time, *out.mutable_stack());
 }
 

@@ -180,16 +180,10 @@ Result<> PerfFileWriter::write(int fd) const {
   const Frame frame = make_frame(*this);
   Output out{fd};
   out.add(bytes_of(frame.before));
-  std::vector<std::uint8_t> shortened;
+  std::vector<std::uint8_t> room;
   for (const TimedRecord& record : records) {
-    if (record.stack_field != 0) {
-      SampleParts parts;
-      parts.stack_field = record.stack_field;
-      parts.stack =
-          record.bytes.subspan(record.stack_field + sizeof(std::uint64_t), record.stack_kept);
-      shortened.resize(record.size());
-      compact_sample(record.bytes, parts, shortened);
-      out.add(shortened);
+    if (header_of(record.bytes).type == PERF_RECORD_SAMPLE) {
+      out.add(record.shortened(room));
       continue;
     }
     const bool is_switch = header_of(record.bytes).type == PERF_RECORD_SWITCH_CPU_WIDE;

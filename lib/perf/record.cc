@@ -135,6 +135,31 @@ std::size_t compact_sample(Bytes record, const SampleParts& parts, MutableBytes 
   return size;
 }
 
+Bytes SampleParts::user_chain() const {
+  std::size_t at = 0;
+  while (at < callchain.size() && load<std::uint64_t>(callchain, at) != PERF_CONTEXT_USER)
+    at += kWord;
+  return callchain.subspan(at);
+}
+
+Bytes TimedRecord::shortened(std::vector<std::uint8_t>& room) const {
+  if (stack_field == 0 && callchain_dropped == 0) return bytes;
+  SampleParts parts;
+  parts.stack_field = stack_field;
+  if (stack_field != 0) parts.stack = bytes.subspan(stack_field + kWord, stack_kept);
+  room.resize(size() + callchain_dropped);
+  compact_sample(bytes, parts, room);
+  if (callchain_dropped == 0) return room;
+  // The head moves up, since it is far shorter than the stack.
+  const std::uint64_t kept =
+      load<std::uint64_t>(bytes, callchain_field) - callchain_dropped / kWord;
+  const MutableBytes sample = MutableBytes{room}.subspan(callchain_dropped);
+  std::memmove(sample.data(), room.data(), callchain_field + (1 + kept) * kWord);
+  store(sample, offsetof(perf_event_header, size), static_cast<std::uint16_t>(sample.size()));
+  store(sample, callchain_field, kept);
+  return sample;
+}
+
 std::string with_chain_alone(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
                              std::span<const std::uint64_t> chain) {
   std::string bare{text_of(record.first(parts.callchain_field))};
@@ -158,7 +183,10 @@ std::string make_stack_sample(const Origin& origin, const SampleParts& parts) {
   const std::uint64_t room = round_up(parts.stack.size(), kWord);
   std::string sample{text_of(object_bytes(head))};
   // Without a call chain, however empty, perf does not unwind.
-  append_words(sample, {1, 0, parts.registers_abi});
+  append_words(sample, {1, parts.callchain.empty() ? 0 : parts.callchain.size() / kWord + 1});
+  if (!parts.callchain.empty()) append_words(sample, {PERF_CONTEXT_KERNEL});
+  sample += text_of(parts.callchain);
+  append_words(sample, {parts.registers_abi});
   sample += text_of(parts.registers);
   append_words(sample, {room});
   sample.append(text_of(parts.stack)).append(room - parts.stack.size(), '\0');

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include <vector>
 #include "lib/base/bytes.h"
 
 namespace itrace {
@@ -192,6 +193,9 @@ void for_each_record(Bytes records, Visit&& visit) {
 
 // The optional parts of a sample. The views point into the record.
 struct SampleParts {
+  // The end of the call chain: its marker, the instruction pointer, and return addresses.
+  Bytes user_chain() const;
+
   std::uint64_t ip = 0;
   std::optional<std::uint64_t> period;
   std::size_t callchain_field = 0;  // Where the chain's length is stored; zero if there is none.
@@ -223,16 +227,23 @@ struct TimedRecord {
   std::uint32_t stack_field = 0;
   std::uint32_t stack_kept = 0;
 
+  // Likewise for one that is to be written without the end of its call chain.
+  std::uint16_t callchain_field = 0;
+  std::uint16_t callchain_dropped = 0;
+
   std::size_t size() const {
-    return stack_field != 0 ? compacted_size(stack_field, stack_kept) : bytes.size();
+    return (stack_field != 0 ? compacted_size(stack_field, stack_kept) : bytes.size()) -
+           callchain_dropped;
   }
+  // What is to be written, which may be in `room`.
+  Bytes shortened(std::vector<std::uint8_t>& room) const;
 };
 
 // A sample of `attr` with `chain` in place of its call chain, registers and stack.
 std::string with_chain_alone(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
                              std::span<const std::uint64_t> chain);
 
-// A user sample with a period, an empty call chain, and the registers and stack of `parts`.
+// A user sample with a period, and the kernel's call chain, registers and stack of `parts`.
 std::string make_stack_sample(const Origin& origin, const SampleParts& parts);
 
 // Appends a record that is not a sample; `text`, if any, gets its NUL and padding.

@@ -63,7 +63,7 @@ EventSpec sampling_spec(std::uint32_t frequency, std::uint32_t stack_bytes,
   wake_after(spec.attr, ring_bytes);
   if (stack_bytes == 0) return spec;
   spec.attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-  spec.attr.exclude_callchain_user = 1;
+
   spec.attr.sample_regs_user = kUserRegisters;
   spec.attr.sample_stack_user = stack_bytes;
   return spec;

@@ -16,10 +16,12 @@
 #include "lib/base/bytes.h"
 #include "lib/recording/address_space.h"
 #include "lib/recording/code_file.h"
+#include "lib/recording/memory.h"
 
 namespace itrace::v1 {
+class Details;
 class Snapshot;
-}
+}  // namespace itrace::v1
 
 namespace itrace::decode {
 
@@ -42,6 +44,7 @@ struct Process {
   // Why some of its samples have no stack memory and no registers, if so.
   std::string memory_withheld;
   std::vector<std::pair<Time, AddressSpace>> spaces;  // By time.
+  Memory memory;
 
   AddressSpace space_at(Time time) const;
 };
@@ -80,11 +83,13 @@ struct Sample {
   std::uint64_t period = 0;          // From the sample or its event; zero if unknown.
   std::int32_t cpu = -1;
   bool in_kernel = false;
+  bool is_last = false;           // It is of the moment of the process's `memory`.
   std::uint8_t register_abi = 0;  // PERF_SAMPLE_REGS_ABI_*.
   // Each is empty if not recorded, and may be unaligned: read them with load().
   Bytes callchain;       // 64-bit words, innermost first, with perf's PERF_CONTEXT_* markers.
   Bytes user_registers;  // A 64-bit word for each bit of the event's register_mask.
   Bytes user_stack;      // The valid bytes, from the user stack pointer up.
+  Bytes frame_chain;     // Beside a stack copy: the return addresses that frame pointers led to.
 };
 
 // A stretch that one thread spent on one CPU.
@@ -163,6 +168,7 @@ struct Recording {
 
   // Null unless the source is a snapshot.
   std::shared_ptr<const v1::Snapshot> manifest;
+  std::shared_ptr<const v1::Details> details;
   // The snapshot's folder, to which the manifest's Code::file is relative. Otherwise empty.
   std::string folder;
   std::string hostname;
@@ -181,6 +187,9 @@ struct Recording {
   std::vector<Sample> samples;  // By time, without the trigger's.
   // The registers and stack at the crash or trigger.
   std::optional<Sample> trigger_sample;
+  // Those of the manifest's fault, and of the threads that died with the trigger's.
+  std::optional<Sample> fault_sample;
+  std::vector<Sample> thread_samples;
   std::vector<Run> runs;  // By start, all CPUs together, the idle task's included.
   std::vector<Loss> losses;
   std::vector<TraceStream> traces;

@@ -22,6 +22,7 @@ inline constexpr std::size_t kMaxManifestBytes = std::size_t{64} << 20;
 
 // Names inside a snapshot's folder.
 inline constexpr const char* kManifestName = "manifest.json";
+inline constexpr const char* kDetailsName = "details.pb";
 inline constexpr const char* kPerfDataName = "perf.data";
 inline constexpr const char* kBuildIdFolder = "buildid";
 

@@ -1,1 +1,1 @@
-itrace_folder(USES lib/arch/x86 lib/base lib/recording LINKS ${LIBIBERTY} PkgConfig::LIBDW)
+itrace_folder(USES lib/arch/x86 lib/base lib/recording LINKS ${LIBIBERTY} PkgConfig::LIBDW PkgConfig::ZSTD)

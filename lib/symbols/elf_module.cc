@@ -11,9 +11,12 @@
 #include <cstring>
 #include <mutex>
 
+#include <utility>
 #include "lib/base/input_file.h"
 #include "lib/base/mapping.h"
+#include "lib/base/scratch.h"
 #include "lib/base/text.h"
+#include "lib/symbols/zstd_sections.h"
 
 namespace itrace::decode {
 namespace {
@@ -106,7 +109,11 @@ ElfModule::ElfModule(std::string mapped_path, DebugSearch search)
   session_ = dwfl_begin(&callbacks_);
 }
 
-ElfModule::~ElfModule() { dwfl_end(session_); }
+ElfModule::~ElfModule() {
+  dwarf_end(inflated_dwarf_);
+  elf_end(inflated_elf_);
+  dwfl_end(session_);
+}
 
 Result<std::unique_ptr<ElfModule>> ElfModule::open(UniqueFd fd, std::string mapped_path,
                                                    DebugSearch search) {
@@ -162,12 +169,12 @@ std::optional<std::uint64_t> ElfModule::address_of(std::uint64_t offset) const {
   return std::nullopt;
 }
 
-Bytes ElfModule::bytes_at(std::uint64_t address) const {
+Bytes ElfModule::bytes_at(std::uint64_t address, std::uint32_t unless) const {
   const std::size_t size = image_.size();
   for (const GElf_Phdr& segment : segments_) {
     const std::uint64_t inside = address - segment.p_vaddr;
     const std::uint64_t offset = segment.p_offset + inside;
-    if (inside < segment.p_filesz && offset < size) {
+    if (inside < segment.p_filesz && offset < size && (segment.p_flags & unless) == 0) {
       return image_.subspan(offset, std::min(size - offset, segment.p_filesz - inside));
     }
   }
@@ -189,6 +196,25 @@ std::optional<FrameRule> ElfModule::frame_rule(std::uint64_t address) const {
   if (!*has_debug_frame_) return std::nullopt;
   table = dwfl_module_dwarf_cfi(module_, &bias);
   return read_rule(table, address - bias);
+}
+
+// Debian 12's libdw passes over sections that are compressed with zstd.
+Dwarf* ElfModule::dwarf(Dwarf_Addr& bias) {
+  if (!std::exchange(looked_for_dwarf_, true)) {
+    inflated_ = with_zstd_sections_inflated(image_);
+    const char* debug_file = nullptr;
+    if (inflated_.empty()) dwfl_module_getdwarf(module_, &bias);
+    dwfl_module_info(module_, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, &debug_file);
+    if (inflated_.empty() && debug_file != nullptr) {
+      if (const auto file = map_regular_file(debug_file))
+        inflated_ = with_zstd_sections_inflated(file->bytes());
+    }
+    if (!inflated_.empty()) inflated_elf_ = elf_memory(inflated_.data(), inflated_.size());
+    if (inflated_elf_ != nullptr)
+      inflated_dwarf_ = dwarf_begin_elf(inflated_elf_, DWARF_C_READ, nullptr);
+  }
+  bias = 0;
+  return inflated_dwarf_ != nullptr ? inflated_dwarf_ : dwfl_module_getdwarf(module_, &bias);
 }
 
 std::vector<std::string> ElfModule::debug_candidates(const char* link) const {

@@ -32,12 +32,14 @@ class ElfModule {
   // These four are safe on any thread. The first two are null outside the executable segments.
   std::optional<std::uint64_t> offset_of(std::uint64_t address) const;
   std::optional<std::uint64_t> address_of(std::uint64_t offset) const;
-  // The file's bytes from `address` to the end of their segment.
-  Bytes bytes_at(std::uint64_t address) const;
+  // The file's bytes from `address` to the end of their segment, unless that has such flags.
+  Bytes bytes_at(std::uint64_t address, std::uint32_t unless = 0) const;
   // The address of .eh_frame_hdr, or zero.
   std::uint64_t unwind_index() const { return unwind_index_; }
 
   std::optional<FrameRule> frame_rule(std::uint64_t address) const;
+  // Null if there is none.
+  Dwarf* dwarf(Dwarf_Addr& bias);
 
  private:
   ElfModule(std::string mapped_path, DebugSearch search);
@@ -58,6 +60,10 @@ class ElfModule {
   std::vector<GElf_Phdr> segments_;
   std::uint64_t unwind_index_ = 0;
   mutable std::optional<bool> has_debug_frame_;
+  bool looked_for_dwarf_ = false;
+  std::string inflated_;
+  Elf* inflated_elf_ = nullptr;
+  Dwarf* inflated_dwarf_ = nullptr;
 };
 
 }  // namespace itrace::decode

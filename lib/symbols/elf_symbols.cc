@@ -39,7 +39,7 @@ class ElfSymbols final : public SymbolFile {
     const auto [place, is_new] = sources_.try_emplace(position);
     const auto address = is_new ? address_of(position) : std::nullopt;
     Dwarf_Addr bias = 0;
-    if (Dwarf* dwarf = address ? dwfl_module_getdwarf(module_->module(), &bias) : nullptr) {
+    if (Dwarf* dwarf = address ? module_->dwarf(bias) : nullptr) {
       if (!source_index_) source_index_.emplace(dwarf);
       place->second = source_index_->at(*address - bias);
     }
@@ -49,6 +49,32 @@ class ElfSymbols final : public SymbolFile {
   std::optional<std::uint64_t> linked_address(std::uint64_t position) const override {
     const std::lock_guard lock{mutex_};
     return address_of(position);
+  }
+
+  std::optional<std::uint64_t> position_of(std::string_view symbol) const override {
+    const std::lock_guard lock{mutex_};
+    if (exported_.empty() && module() != nullptr) {
+      for (const RawSymbol& each : named_functions(*module_)) {
+        if (each.binding != RawSymbol::Binding::kLocal && !each.resolver)
+          exported_.emplace(each.name.substr(0, each.name.find("@@")), each.start);
+      }
+    }
+    const auto found = exported_.find(symbol);
+    return found != exported_.end() ? std::optional{found->second} : std::nullopt;
+  }
+
+  bool is_entry(std::uint64_t position) const override {
+    constexpr std::uint64_t kLongestEntry = 80;
+    const std::lock_guard lock{mutex_};
+    const auto address = address_of(position);
+    GElf_Ehdr header{};
+    return address && gelf_getehdr(module_->elf(), &header) != nullptr && header.e_entry != 0 &&
+           *address - header.e_entry < kLongestEntry;
+  }
+
+  Bytes constants_at(std::uint64_t address) const override {
+    const std::lock_guard lock{mutex_};
+    return module() != nullptr ? module_->bytes_at(address, PF_W) : Bytes{};
   }
 
   const FrameRule* frame_rule(std::uint64_t position) const override {
@@ -88,6 +114,7 @@ class ElfSymbols final : public SymbolFile {
   mutable std::unique_ptr<ElfModule> module_;
   mutable std::optional<ElfFunctions> functions_;
   mutable std::atomic<bool> has_functions_{false};
+  mutable std::unordered_map<std::string_view, std::uint64_t> exported_;
   mutable std::optional<SourceIndex> source_index_;
   mutable std::unordered_map<std::uint64_t, std::vector<SourceFrame>> sources_;
   mutable std::unordered_map<std::uint64_t, std::optional<FrameRule>> rules_;

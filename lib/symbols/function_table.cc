@@ -9,10 +9,10 @@
 namespace itrace::decode {
 namespace {
 
-// Lower is better.
+// Lower is better: write over __write, and free over cfree.
 auto preference(const RawSymbol& symbol) {
-  return std::tuple{!symbol.sized, symbol.binding, symbol.name.find_first_not_of('_'),
-                    ~symbol.name.size()};
+  return std::tuple{!symbol.sized, symbol.name.find_first_not_of('_'), symbol.binding,
+                    symbol.name.substr(0, symbol.name.find('@')).size()};
 }
 
 }  // namespace

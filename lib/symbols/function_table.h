@@ -62,7 +62,7 @@ class LazyFunctions {
 class FunctionTable {
  public:
   FunctionTable() = default;
-  // Among aliases it chooses the name that perf would.
+  // Among aliases it chooses the name that people know.
   explicit FunctionTable(std::vector<RawSymbol> symbols);
 
   const Function* find(std::uint64_t position) const;

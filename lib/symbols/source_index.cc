@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "lib/base/input_file.h"
 #include "lib/base/text.h"
 #include "lib/symbols/demangle.h"
 
@@ -46,6 +47,24 @@ void for_each_function(Dwarf_Die& unit, const Visit& visit) {
     Dwarf_Die child;
     if (path.size() < kDeepestScope && dwarf_child(&entry, &child) == 0) path.push_back(child);
   }
+}
+
+// The unit that has the entries: with split DWARF, that of the .dwo file if it is there.
+Dwarf_Die full_unit(Dwarf_Die& unit) {
+  const auto text = [&](unsigned name) {
+    Dwarf_Attribute attribute;
+    const char* found = dwarf_formstring(dwarf_attr(&unit, name, &attribute));
+    return std::string{found != nullptr ? found : ""};
+  };
+  const std::string name = text(DW_AT_dwo_name) + text(DW_AT_GNU_dwo_name);
+  // libdw would open whatever is at that path.
+  const std::string path = name.starts_with('/') ? name : text(DW_AT_comp_dir) + "/" + name;
+  Dwarf_Die split{};
+  if (name.empty() || !open_regular_file(path) ||
+      dwarf_cu_info(unit.cu, nullptr, nullptr, nullptr, &split, nullptr, nullptr, nullptr) != 0 ||
+      split.addr == nullptr)
+    return unit;
+  return split;
 }
 
 // The inlined calls around `address`, outermost first.
@@ -107,7 +126,8 @@ std::optional<Dwarf_Die> SourceIndex::function_at(Dwarf_Die& unit, std::uint64_t
   const auto [place, is_new] = functions_.try_emplace(dwarf_dieoffset(&unit));
   if (is_new) {
     Ranges& ranges = place->second;
-    for_each_function(unit, [&](Dwarf_Die& function) { ranges.add(function); });
+    Dwarf_Die full = full_unit(unit);
+    for_each_function(full, [&](Dwarf_Die& function) { ranges.add(function); });
     place->second.sort();
   }
   return place->second.find(address);

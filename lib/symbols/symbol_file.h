@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "lib/base/bytes.h"
 
 namespace itrace::decode {
 
@@ -90,6 +91,16 @@ class SymbolFile {
 
   // The address that `position` was linked at, which is what addr2line takes. Only for ELF.
   virtual std::optional<std::uint64_t> linked_address(std::uint64_t position) const;
+
+  // These three are only for ELF too. Where the function of that name starts, under any of its
+  // names.
+  virtual std::optional<std::uint64_t> position_of(std::string_view /*symbol*/) const {
+    return std::nullopt;
+  }
+  // Whether it is in the few instructions that a program or loader begins with.
+  virtual bool is_entry(std::uint64_t /*position*/) const { return false; }
+  // The constants at a linked address, to the end of their segment.
+  virtual Bytes constants_at(std::uint64_t /*address*/) const { return {}; }
 
   // How to find the caller's registers at `position`, or null. Cached.
   virtual const FrameRule* frame_rule(std::uint64_t position) const;

@@ -1,8 +1,28 @@
 #include "lib/symbols/symbol_index.h"
 
+#include <algorithm>
 #include <set>
 
 namespace itrace::decode {
+
+namespace {
+
+// Code is saved from memory only where no file is mapped. A file whose place it has taken may yet
+// be its source.
+bool describes(const Segment& segment, const Process& process, std::uint64_t address) {
+  constexpr std::size_t kCompared = 16;
+  const CodeFile& file = *segment.file;
+  if (file.anonymous() || (file.path().starts_with("/memfd:") && file.bytes().empty()))
+    return false;
+  Bytes saved = segment.executable ? process.memory.from(address) : Bytes{};
+  if (saved.empty() || file.bytes().empty()) return true;
+  saved = saved.first(std::min(saved.size(), kCompared));
+  const std::uint64_t offset =
+      std::min<std::uint64_t>(segment.offset_of(address), file.bytes().size());
+  return text_of(file.bytes().subspan(offset)).starts_with(text_of(saved));
+}
+
+}  // namespace
 
 SymbolIndex::SymbolIndex(const Recording& recording)
     : recording_(recording), files_(recording.files.size()) {
@@ -21,11 +41,41 @@ SymbolIndex::SymbolIndex(const Recording& recording)
 
 Place SymbolIndex::user(const Process& process, AddressSpace space, std::uint64_t address) const {
   const Segment* segment = space.find(address);
-  if (segment != nullptr && !segment->file->anonymous()) {
+  if (segment != nullptr && describes(*segment, process, address)) {
     return {segment, of(*segment->file), segment->offset_of(address)};
   }
   const auto jit = jit_maps_.find(&process);
-  return {segment, jit != jit_maps_.end() ? jit->second.get() : nullptr, address};
+  return {segment, jit != jit_maps_.end() ? jit->second.get() : nullptr, address, true};
+}
+
+Bytes SymbolIndex::code(const Process& process, AddressSpace space, std::uint64_t address) const {
+  const Segment* segment = space.find(address);
+  if (segment == nullptr || !segment->executable) return {};
+  const Bytes file = describes(*segment, process, address) ? segment->file->bytes() : Bytes{};
+  const std::uint64_t offset = segment->offset_of(address);
+  if (offset >= file.size()) return process.memory.from(address);
+  return file.subspan(offset, std::min(file.size() - offset, segment->end - address));
+}
+
+Bytes SymbolIndex::data(const Process& process, AddressSpace space, std::uint64_t address) const {
+  if (const Bytes saved = process.memory.from(address); !saved.empty()) return saved;
+  // Only code is known to be mapped. A file's constants lie beside its code.
+  std::vector<const Segment*> code = space.segments();
+  std::erase_if(code, [](const Segment* segment) { return !segment->executable; });
+  const auto above = std::partition_point(
+      code.begin(), code.end(), [&](const Segment* segment) { return segment->start <= address; });
+  for (auto near = above - (above != code.begin() ? 1 : 0); near != code.end() && near <= above;
+       ++near) {
+    const SymbolFile* file = of(*(*near)->file);
+    const std::uint64_t probe =
+        (*near)->start + ((*near)->end - (*near)->start - 1) / kPageSize * kPageSize;
+    const auto linked =
+        file != nullptr ? file->linked_address((*near)->offset_of(probe)) : std::nullopt;
+    if (const Bytes found = linked ? file->constants_at(address - probe + *linked) : Bytes{};
+        !found.empty())
+      return found;
+  }
+  return {};
 }
 
 Place SymbolIndex::kernel(std::uint64_t address) const {

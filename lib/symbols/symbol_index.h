@@ -16,6 +16,7 @@ struct Place {
   const Segment* segment = nullptr;     // Null where nothing is known to be mapped.
   const SymbolFile* symbols = nullptr;  // Null where the code is not available.
   std::uint64_t position = 0;           // What to ask `symbols` about.
+  bool is_made = false;                 // The code is in no file.
 };
 
 // Holds one SymbolFile for each file of code, JIT map and kernel. Safe on any thread.
@@ -26,6 +27,9 @@ class SymbolIndex {
 
   // A user address of `process`, where `space` is its address space at the time in question.
   Place user(const Process& process, AddressSpace space, std::uint64_t address) const;
+  // What the process had from that address on, as far as its files and its saved memory say.
+  Bytes code(const Process& process, AddressSpace space, std::uint64_t address) const;
+  Bytes data(const Process& process, AddressSpace space, std::uint64_t address) const;
   Place kernel(std::uint64_t address) const;
   // Null if the file is not available.
   const SymbolFile* of(const CodeFile& file) const;

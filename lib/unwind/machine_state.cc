@@ -13,6 +13,8 @@ namespace {
 
 using Value = std::optional<std::uint64_t>;
 
+constexpr std::uint64_t kRedZone = 128;
+
 Value binary_operation(std::uint8_t code, std::uint64_t a, std::uint64_t b) {
   const auto order = static_cast<std::int64_t>(a) <=> static_cast<std::int64_t>(b);
   switch (code) {
@@ -102,6 +104,7 @@ std::optional<MachineState> MachineState::of(const Sample& sample) {
   state.ip_ = *ip;
   state.stack_start_ = *sp;
   state.stack_ = sample.user_stack;
+  if (sample.is_last) state.memory_ = &sample.thread->process->memory;
   return state;
 }
 
@@ -111,8 +114,10 @@ Value MachineState::get(std::uint64_t number) const {
 
 Value MachineState::read(std::uint64_t address) const {
   const std::uint64_t offset = address - stack_start_;
-  if (offset >= stack_.size() || stack_.size() - offset < word_) return std::nullopt;
-  return word_ == 8 ? load<std::uint64_t>(stack_, offset) : load<std::uint32_t>(stack_, offset);
+  Bytes found = offset < stack_.size() ? stack_.subspan(offset) : Bytes{};
+  if (found.size() < word_ && memory_ != nullptr) found = memory_->from(address);
+  if (found.size() < word_) return std::nullopt;
+  return word_ == 8 ? load<std::uint64_t>(found, 0) : load<std::uint32_t>(found, 0);
 }
 
 // Covers the operations of PLTs, signal frames and realigned stacks. None of them branches.
@@ -157,7 +162,8 @@ Value MachineState::recover(const FrameRule::Saved& saved, std::uint64_t base) c
     if (!address || last.code == DW_OP_stack_value) return address;
   }
   // In an epilogue, the rules still name the slots of registers that have been popped.
-  return *address < stack_start_ ? get(saved.number) : read(*address);
+  const bool popped = stack_start_ - *address - 1 < kRedZone;
+  return popped ? get(saved.number) : read(*address);
 }
 
 bool MachineState::step(const FrameRule& rule) {
@@ -197,6 +203,21 @@ bool MachineState::step_from_entry() {
   registers_[sp_] = *sp + word_;
   ip_ = *ip;
   return true;
+}
+
+bool MachineState::keeps_frame_pointer(const FrameRule& rule) const {
+  return rule.base_expression.empty() && rule.base_register == bp_ &&
+         rule.base_offset == 2L * word_;
+}
+
+Bytes MachineState::rest_of_chain(const Sample& sample) const {
+  Bytes chain = sample.frame_chain;
+  for (Value frame = user_register(sample, PERF_REG_X86_BP);
+       frame && chain.size() >= sizeof(std::uint64_t); frame = read(*frame)) {
+    if (frame == get(bp_)) return chain;
+    chain = chain.subspan(sizeof(std::uint64_t));
+  }
+  return {};
 }
 
 }  // namespace itrace::decode

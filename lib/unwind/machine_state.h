@@ -19,12 +19,16 @@ class MachineState {
   static std::optional<MachineState> of(const Sample& sample);
 
   std::uint64_t ip() const { return ip_; }
+  bool is_64_bit() const { return word_ == 8; }
 
   // Each moves to the caller, or returns false if that needs something that was not recorded.
   bool step(const FrameRule& rule);
   bool step_by_frame_pointer();
-  // For a function that has not yet touched the stack.
+  // Takes the next word of the stack for the return address, as at a function's entry.
   bool step_from_entry();
+  // The return addresses of the sample's frame chain from this frame's on, if that has passed here.
+  Bytes rest_of_chain(const Sample& sample) const;
+  bool keeps_frame_pointer(const FrameRule& rule) const;
 
  private:
   using Value = std::optional<std::uint64_t>;
@@ -37,6 +41,7 @@ class MachineState {
   std::array<Value, kDwarfRegisters> registers_;
   std::uint64_t ip_ = 0;
   Bytes stack_;
+  const Memory* memory_ = nullptr;
   std::uint64_t stack_start_ = 0;
   unsigned word_ = 8;
   unsigned sp_ = 7;

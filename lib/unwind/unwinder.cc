@@ -3,7 +3,11 @@
 #include <linux/perf_event.h>
 
 #include "lib/base/text.h"
-#include "lib/unwind/machine_state.h"
+
+#include <span>
+#include <utility>
+#include "lib/arch/x86/instruction.h"
+#include "lib/unwind/inferred_rules.h"
 
 namespace itrace::decode {
 namespace {
@@ -19,9 +23,11 @@ bool is_code(const StackFrame& frame) {
 }  // namespace
 
 std::string StackFrame::name() const {
+  if (function != nullptr && function->kind == Function::Kind::kColdPart)
+    return function->name().substr(0, function->name().find(".cold", 1));
   if (function != nullptr) return function->name();
   if (kernel) return "[kernel]";
-  if (place.segment == nullptr || place.segment->file->anonymous()) return "[unknown]";
+  if (place.segment == nullptr || place.is_made) return "[unknown]";
   const std::string file = printable(base_name(place.segment->file->path()));
   return file.starts_with('[') ? file : "[" + file + "]";
 }
@@ -80,10 +86,117 @@ void Unwinder::add_chain(const Sample& sample, bool kernel) {
   }
 }
 
+const FrameRule* Unwinder::rule_of(Known& known) {
+  const Place& place = known.frame.place;
+  if (!std::exchange(known.has_rule, true) && place.symbols != nullptr)
+    known.rule = place.symbols->frame_rule(place.position);
+  return known.rule;
+}
+
+std::optional<std::uint64_t> Unwinder::call_before(const Sample& sample,
+                                                   const MachineState& state) const {
+  constexpr std::size_t kLongestCall = 7;
+  const Process& process = *sample.thread->process;
+  const AddressSpace space = process.space_at(sample.time);
+  const Segment* segment = space.find(state.ip() - 1);
+  if (segment == nullptr || !segment->executable) return std::nullopt;
+  const std::size_t length = std::min(kLongestCall, state.ip() - segment->start);
+  const Bytes code = symbols_.code(process, space, state.ip() - length);
+  if (code.size() < length || x86::is_signal_return(code.subspan(length))) return 0;
+  return x86::call_before(code.first(length), state.ip(), state.is_64_bit());
+}
+
+// A stack has many old return addresses, so only one whose call can have led here counts.
+bool Unwinder::search_stack(const Sample& sample, MachineState& state, const StackFrame& callee) {
+  constexpr int kMostWords = 512;
+  constexpr std::uint64_t kLongestFunction = 16384;
+  const Process* process = sample.thread->process;
+  const AddressSpace space = process->space_at(sample.time);
+  MachineState trial = state;
+  for (int count = 0; count < kMostWords && trial.step_from_entry(); ++count) {
+    const auto target = call_before(sample, trial);
+    if (!target || symbols_.code(*process, space, trial.ip()).empty()) continue;
+    const Function* called =
+        *target != 0 ? look_up(process, space, *target).frame.function : nullptr;
+    const bool fits = called != nullptr
+                          ? called == callee.function || called->kind == Function::Kind::kPltStub
+                          : *target == 0 || callee.address - *target < kLongestFunction;
+    if (!fits) continue;
+    state = trial;
+    return true;
+  }
+  return false;
+}
+
+Unwinder::Step Unwinder::infer_step(const Sample& sample, MachineState& state, bool interrupted) {
+  const Process* process = sample.thread->process;
+  const AddressSpace space = process->space_at(sample.time);
+  Known& known = look_up(process, space, interrupted ? state.ip() : state.ip() - 1);
+  const StackFrame frame = known.frame;
+  if (!is_code(frame)) {
+    // A bad pointer has just been called. If it was returned to, the callers are lost.
+    MachineState trial = state;
+    if (!trial.step_from_entry() || !call_before(sample, trial)) return Step::kUnknown;
+    state = trial;
+    return Step::kCaller;
+  }
+  if (!interrupted && frame.place.symbols != nullptr &&
+      frame.place.symbols->is_entry(frame.place.position))
+    return Step::kOutermost;
+  // Made code is known only as it was at the process's end.
+  const bool readable = !frame.place.is_made || sample.is_last;
+  if (!known.inferred && readable) {
+    x86::Code code{[&](std::uint64_t address) { return symbols_.code(*process, space, address); },
+                   state.is_64_bit()};
+    if (frame.function != nullptr && frame.function->kind != Function::Kind::kColdPart) {
+      code.start = frame.address - frame.place.position + frame.function->start;
+      code.end = frame.address - frame.place.position + frame.function->end;
+    }
+    known.inferred = infer_rules(code, state.ip(), !interrupted);
+  }
+  bool lacks_memory = false;
+  for (const FrameRule& rule :
+       known.inferred ? std::span{*known.inferred} : std::span<FrameRule>{}) {
+    if (rule.outermost) return Step::kOutermost;
+    MachineState trial = state;
+    if (!trial.step(rule)) {
+      lacks_memory = true;
+    } else if (rule.signal_frame || call_before(sample, trial)) {
+      state = trial;
+      return rule.signal_frame ? Step::kInterrupted : Step::kCaller;
+    }
+  }
+  // The frame pointer might well be that of a caller, which would then be skipped.
+  if (lacks_memory) return Step::kNotCopied;
+  if (MachineState trial = state;
+      trial.step_by_frame_pointer() &&
+      (trial.ip() == 0 || is_code(look_up(process, space, trial.ip() - 1).frame))) {
+    state = trial;
+    return Step::kCaller;
+  }
+  const bool searchable = !frame.place.is_made && frame.place.symbols != nullptr;
+  return searchable && search_stack(sample, state, frame) ? Step::kCaller : Step::kUnknown;
+}
+
+// Beyond the copy, the kernel's chain is good for as long as each function keeps a frame pointer.
+void Unwinder::add_rest_of_chain(const Sample& sample, const MachineState& state) {
+  const Process* process = sample.thread->process;
+  const AddressSpace space = process->space_at(sample.time);
+  const Bytes chain = state.rest_of_chain(sample);
+  for (std::size_t at = 0; at + 8 <= chain.size() && stack_.frames.size() < kMaxFrames; at += 8) {
+    Known& callee = look_up(process, space, stack_.frames.back().address);
+    const FrameRule* rule = rule_of(callee);
+    if (rule != nullptr ? !state.keeps_frame_pointer(*rule) : !callee.frame.place.is_made) return;
+    stack_.frames.push_back(look_up(process, space, load<std::uint64_t>(chain, at) - 1).frame);
+    stack_.frames.back().inferred = rule == nullptr;
+    stack_.end = Stack::End::kNotCopied;
+  }
+}
+
 void Unwinder::add_user(const Sample& sample) {
   auto state = MachineState::of(sample);
   const std::size_t first = stack_.frames.size();
-  if (!state || sample.user_stack.empty()) {
+  if (!state || (sample.user_stack.empty() && !sample.is_last)) {
     add_chain(sample, false);
     if (!state || stack_.frames.size() > first) return;
   }
@@ -91,31 +204,38 @@ void Unwinder::add_user(const Sample& sample) {
   const AddressSpace space = process->space_at(sample.time);
 
   stack_.end = Stack::End::kNotCopied;
-  for (bool interrupted = true; stack_.frames.size() < kMaxFrames;) {
+  for (bool interrupted = true, inferred = false; stack_.frames.size() < kMaxFrames;) {
     Known& known = look_up(process, space, interrupted ? state->ip() : state->ip() - 1);
-    const bool in_code = is_code(known.frame);
-    if (!interrupted && !in_code) {
-      stack_.end = state->ip() == 0 ? Stack::End::kComplete : Stack::End::kNoUnwindInfo;
+    if (!interrupted && !is_code(known.frame)) {
+      const Place& last = stack_.frames.back().place;
+      const bool whole =
+          state->ip() == 0 || (last.symbols != nullptr && last.symbols->is_entry(last.position));
+      stack_.end = whole ? Stack::End::kComplete : Stack::End::kNoUnwindInfo;
       return;
     }
-    const Place place = known.frame.place;
-    if (!std::exchange(known.has_rule, true) && place.symbols != nullptr && in_code) {
-      known.rule = place.symbols->frame_rule(place.position);
-    }
-    const FrameRule* rule = known.rule;
-    interrupted = rule != nullptr && rule->signal_frame;
-    // A handler "returns" to the very first instruction of the signal trampoline.
-    stack_.frames.push_back(interrupted ? look_up(process, space, state->ip()).frame : known.frame);
-    stack_.frames.back().signal_frame = interrupted;
-
+    stack_.frames.push_back(known.frame);
+    const std::uint64_t ip = state->ip();
+    const FrameRule* rule = is_code(known.frame) ? rule_of(known) : nullptr;
+    Step step = Step::kNotCopied;
     if (rule == nullptr) {
-      // Outside any code, a bad pointer has just been called.
-      if (in_code ? state->step_by_frame_pointer() : state->step_from_entry()) continue;
-      stack_.end = Stack::End::kNoUnwindInfo;
-      return;
+      step = infer_step(sample, *state, interrupted);
+    } else if (rule->outermost) {
+      step = Step::kOutermost;
+    } else if (state->step(*rule)) {
+      step = rule->signal_frame ? Step::kInterrupted : Step::kCaller;
     }
-    if (rule->outermost) stack_.end = Stack::End::kComplete;
-    if (rule->outermost || !state->step(*rule)) return;
+    interrupted = step == Step::kInterrupted;
+    if (interrupted || (rule != nullptr && rule->signal_frame)) {
+      // A handler "returns" to the very first instruction of the signal trampoline.
+      stack_.frames.back() = look_up(process, space, ip).frame;
+      stack_.frames.back().signal_frame = true;
+    }
+    stack_.frames.back().inferred = std::exchange(inferred, rule == nullptr && !interrupted);
+    if (step == Step::kCaller || interrupted) continue;
+    if (step == Step::kOutermost) stack_.end = Stack::End::kComplete;
+    if (step == Step::kUnknown) stack_.end = Stack::End::kNoUnwindInfo;
+    if (step != Step::kOutermost) add_rest_of_chain(sample, *state);
+    return;
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "lib/recording/recording.h"
 #include "lib/symbols/symbol_index.h"
+#include "lib/unwind/machine_state.h"
 
 namespace itrace::decode {
 
@@ -18,6 +19,9 @@ struct StackFrame {
   const Function* function = nullptr;  // Null if unknown.
   bool kernel = false;
   bool signal_frame = false;  // A handler returns through it to the code that it interrupted.
+  bool inferred = false;      // Its callee has no unwind information.
+  bool tail_call = false;     // It was no longer on the stack. Then `address` is that of its jump,
+  bool place_known = true;    // unless that is in doubt.
 
   // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.
   std::string name() const;
@@ -36,9 +40,9 @@ struct Stack {
   End end = End::kComplete;
 };
 
-// Unwinds a copied stack by the code's call frame information, and by frame pointers where there
-// is none. A sample without a copy gives the chain that the kernel recorded. For one thread at a
-// time; several may share the index.
+// Unwinds a copied stack by the code's call frame information. Where there is none, it tries the
+// code's instructions, then the frame pointer, then a search of the stack. A sample without a copy
+// gives the chain that the kernel recorded. For one thread at a time; several may share the index.
 class Unwinder {
  public:
   static constexpr std::size_t kMaxFrames = 4096;
@@ -65,12 +69,20 @@ class Unwinder {
     StackFrame frame;
     const FrameRule* rule = nullptr;
     bool has_rule = false;  // It has been looked up.
+    std::optional<std::vector<FrameRule>> inferred;
   };
 
   // A null process means the kernel. Valid until the next call.
   Known& look_up(const Process* process, AddressSpace space, std::uint64_t address);
   void add_chain(const Sample& sample, bool kernel);
   void add_user(const Sample& sample);
+  void add_rest_of_chain(const Sample& sample, const MachineState& state);
+  static const FrameRule* rule_of(Known& known);
+  enum class Step : std::uint8_t { kCaller, kInterrupted, kOutermost, kNotCopied, kUnknown };
+  Step infer_step(const Sample& sample, MachineState& state, bool interrupted);
+  bool search_stack(const Sample& sample, MachineState& state, const StackFrame& callee);
+  // Where the call before that address leads; zero if that is not known; null if there is none.
+  std::optional<std::uint64_t> call_before(const Sample& sample, const MachineState& state) const;
 
   const SymbolIndex& symbols_;
   std::unordered_map<Key, Known, KeyHash> known_;

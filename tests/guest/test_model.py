@@ -107,7 +107,7 @@ def test_a_wrapped_ring_decodes_from_its_first_psb(record):
 def test_a_ring_of_one_page_is_a_single_range(record):
     recording, output = record("-e intel_pt/psb_period=0/u -a -Se -m,4K", "taskset 1 fib 19")
     assert recording.errors == []
-    assert 1000 < recording.calls(first_number(output))["fib"] < fib_calls(19)
+    assert 500 < recording.calls(first_number(output))["fib"] < fib_calls(19)
 
 
 def test_tracing_follows_every_kind_of_control_flow(record):

@@ -104,11 +104,29 @@ def test_a_crash_in_a_container_names_both_pids(itraced, crash):
 def test_a_handled_fault_and_a_plain_kill_fire_nothing(guest, itraced, crash):
     itraced.start()
     crash("recover")
-    crash("hide")
     guest.run("sleep 100 & sleep 0.2; kill -9 $!; wait || :")
     fatal = crash()
     itraced.await_triggered(fatal.pid)
     assert [entry["trigger"]["pid"] for entry in itraced.snapshots()] == [fatal.pid]
+
+
+@pytest.mark.essential
+def test_a_handler_that_exits_is_a_crash_with_the_stack_of_its_fault(itraced, crash):
+    itraced.start()
+    crashed = crash("hide")
+    trigger = itraced.await_triggered(crashed.pid).trigger
+    assert (trigger["signal"], trigger["exit_status"]) == (11, 70)
+    frames = itraced.json("show latest")["stack"]["frames"]
+    assert int(frames[0]["address"]) == crashed.address
+    assert [frame["function"] for frame in frames[:3]] == ["use_pointer", "handle_request", "main"]
+
+
+def test_a_crash_has_its_last_lines_in_the_journal(guest, itraced):
+    itraced.start()
+    guest.run("""systemd-run -q -G --wait -p LimitCORE=0 \\
+        sh -c 'echo lost the lease >&2; kill -ABRT $$$$'""", check=False)
+    itraced.await_listed()
+    assert itraced.json("show latest")["log"] == ["lost the lease"]
 
 
 def test_handled_true_fires_before_the_handler_overwrites_the_history(itraced, crash):
@@ -142,6 +160,10 @@ def test_an_oom_kill_fires_the_oom_trigger(guest, itraced):
         sh -c 'echo $$; exec tail /dev/zero'""", check=False)
     trigger = itraced.await_triggered(int(victim.stdout)).trigger
     assert (trigger["kind"], trigger["comm"], trigger["unit"]) == ("oom", "tail", "hog.scope")
+    oom = trigger["out_of_memory"]
+    assert (oom["cgroup"], int(oom["limit_bytes"])) == ("/system.slice/hog.scope", 16 << 20)
+    assert int(oom["victim_resident_bytes"]) > 8 << 20
+    assert "hog.scope reached its limit of 16" in itraced.ctl("show latest").stdout
     assert len(itraced.snapshots()) == 1
 
 

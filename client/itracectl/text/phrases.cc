@@ -52,6 +52,7 @@ std::string chain(const v1::Report::Stack& stack) {
        ++frame) {
     // Of the runtime, only the function that the program called says what it was doing.
     if (frame->runtime() && own != frames.end() && std::next(frame) != own) continue;
+    if (frame->kernel() && own != frames.end() && stack.origin() == "threads") continue;
     if (frame != frames.begin() && is_unnamed(*frame) && is_unnamed(*std::prev(frame)) &&
         frame->module() == std::prev(frame)->module() && !names.empty()) {
       if (names.back() != "...") names.emplace_back("...");

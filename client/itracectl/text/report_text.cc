@@ -89,13 +89,16 @@ void write_trigger(const Report& report, const Layout& layout, std::size_t width
                    Page& page) {
   const std::string event = analysis::headline_of(report).event;
   Page rest{width};
+  write_log(report, rows / 8, rest);
   write_other_threads(report, std::max<std::size_t>(2, rows / 8), rest);
+  if (layout.full) write_thread_stacks(report, layout, rest);
   write_overview(report, layout, rest);
   if (layout.full) write_registers(report, rest);
   write_footer(report, layout.full, rest);
 
   const bool overran = report.has_time_spent();
   if (!overran || layout.full) write_stack(report, event, layout, rows / 4, page);
+  if (layout.full) write_handler(report, layout, page);
   const auto left = [&] {
     return rows - std::min(rows, page.height() + rest.height() + kHeadingRows);
   };

@@ -21,6 +21,8 @@ Cell dim(std::string text) { return {std::move(text), Colour::kDim}; }
 Row frame_row(const Report::Frame& frame, const Layout& layout) {
   std::string name = short_name(frame.function(), layout.name_width);
   if (frame.inlined()) name += " (inlined)";
+  if (frame.tail_call() && !frame.inlined()) name += " (tail call)";
+  if (frame.inferred() && !frame.inlined()) name += " (inferred)";
   if (frame.repeats() > 1) name += fmt::format(" x{}", frame.repeats());
   std::string place{base_name(frame.module())};
   if (layout.full || is_unnamed(frame) || (frame.line() == 0 && !frame.runtime())) {
@@ -152,9 +154,33 @@ void write_stack(const Report& report, const std::string& event, const Layout& l
     page.heading("Last sampled stack",
                  format_ns(report.end_ns() - stack.time_ns()) + " before " + event);
   } else {
-    page.heading("Stack at " + event, stack.origin() == "trace" ? "as far as the trace shows" : "");
+    page.heading("Stack at " + (report.has_fault() ? "the fault" : event),
+                 stack.origin() == "trace" ? "as far as the trace shows" : "");
   }
   page.table(lines, "<<<");
+}
+
+void write_handler(const Report& report, const Layout& layout, Page& page) {
+  const std::vector<Row> lines = stack_rows(report.handler_stack(), layout);
+  if (lines.empty()) return;
+  page.heading("Stack of its handler");
+  page.table(lines, "<<<");
+}
+
+void write_thread_stacks(const Report& report, const Layout& layout, Page& page) {
+  for (const Report::Activity& other : report.other_threads()) {
+    if (other.stack().origin() != "threads") continue;
+    page.heading("Stack of " + thread_label(other.thread()));
+    page.table(stack_rows(other.stack(), layout), "<<<");
+  }
+}
+
+void write_log(const Report& report, std::size_t rows, Page& page) {
+  if (report.log().empty()) return;
+  page.heading("Its last lines in the journal");
+  const auto skipped = std::max(report.log_size() - static_cast<int>(rows), 0);
+  for (auto line = report.log().begin() + skipped; line != report.log().end(); ++line)
+    page.line({"  " + *line});
 }
 
 void write_calls(const Report& report, const std::string& event, const Layout& layout,

@@ -15,6 +15,9 @@ struct Layout {
 // `rows` limits the lines under a part's heading. `event` is "the crash" or the like.
 void write_stack(const v1::Report& report, const std::string& event, const Layout& layout,
                  std::size_t rows, Page& page);
+void write_handler(const v1::Report& report, const Layout& layout, Page& page);
+void write_thread_stacks(const v1::Report& report, const Layout& layout, Page& page);
+void write_log(const v1::Report& report, std::size_t rows, Page& page);
 void write_calls(const v1::Report& report, const std::string& event, const Layout& layout,
                  std::size_t rows, Page& page);
 void write_timeline(const v1::Report& report, const std::string& event, std::size_t rows,

@@ -21,6 +21,7 @@ CodeFetcher::CodeFetcher(Loop& loop, RingClock& clock, const Proc& proc, Tracker
       code_(code),
       retry_timer_(loop),
       crowded_timer_(loop),
+      jit_maps_(loop, clock, tracker, privacy, code),
       inbox_(loop) {
   tracker.mapped.listen([this](const auto& files, bool backlog) { save(files, backlog); });
 }

@@ -1,6 +1,7 @@
 // Has the code in the process table saved: through whose mapping, and when. Loop thread only.
 #pragma once
 
+#include "daemon/code/fetcher/jit_maps.h"
 #include "daemon/loop/inbox.h"
 #include "daemon/privacy/guard.h"
 #include "daemon/process/proc.h"
@@ -24,6 +25,7 @@ class CodeFetcher {
               const std::function<CodeCache::Done(std::size_t index)>& done_for);
 
   CodeCache& cache() { return code_; }
+  JitMaps& jit_maps() { return jit_maps_; }
   // The saving of some files has ended.
   Signal<>& progressed() { return inbox_.emptied; }
 
@@ -42,6 +44,7 @@ class CodeFetcher {
   std::vector<ProcessTable::Unsaved> crowded_out_;
   Timer crowded_timer_;
   std::uint64_t vanished_copies_ = 0;
+  JitMaps jit_maps_;
   Inbox inbox_;
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/sources/sampling/sampling.h"
 
 #include <fmt/core.h>
+#include <array>
 #include "daemon/config/setting.h"
 #include "lib/probe/events.h"
 
@@ -44,6 +45,19 @@ class Sampling final : public Source {
       select_samples(*ring, builder);
   }
 
+  // perf would list its frames before those of the stack copy.
+  static void set_chain_aside(const Origin& origin, const SampleParts& parts, TimedRecord& record,
+                              HistoryBuilder& builder) {
+    record.callchain_field = static_cast<std::uint16_t>(parts.callchain_field);
+    record.callchain_dropped = static_cast<std::uint16_t>(parts.user_chain().size());
+    const Bytes chain = builder.guard.code_chain(origin, parts);
+    if (chain.empty()) return;
+    const std::array<std::uint64_t, 3> head{origin.time, origin.cpu, chain.size() / 8};
+    builder.history.details.mutable_frame_chains()
+        ->append(text_of(object_bytes(head)))
+        .append(text_of(chain));
+  }
+
   static void select_samples(const CopiedRing& ring, HistoryBuilder& builder) {
     const perf_event_attr attr = attr_from(ring.attr());
     builder.history.file.add_event("cpu-clock", attr, ring.event_id());
@@ -56,7 +70,9 @@ class Sampling final : public Source {
       const auto parts = parse_sample(attr, record);
       if (!parts) return;
       builder.note_activity({origin.pid, origin.tid}, origin.time, origin.time, true);
-      const PrivacyGuard::Cleared cleared = builder.guard.clear_sample(attr, record, *parts);
+      PrivacyGuard::Cleared cleared = builder.guard.clear_sample(attr, record, *parts);
+      if (cleared.withheld == nullptr && parts->stack_field != 0)
+        set_chain_aside(origin, *parts, cleared.record, builder);
       builder.keep(cleared.record, &coverage);
       builder.history.has_kernel_samples |= in_kernel(record);
       if (cleared.withheld == nullptr) return;

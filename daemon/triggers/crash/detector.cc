@@ -67,9 +67,12 @@ class CrashDetector final : public Detector {
     if (const auto report = notice.report(); report && report->signal != 0) return report;
     if (!notice.is_of(tracepoint_)) return std::nullopt;
     const Bytes raw = notice.parts.raw;
-    return crash_report{0, tracepoint_->field<int>(raw, "sig"),
+    return crash_report{0,
+                        tracepoint_->field<int>(raw, "sig"),
                         tracepoint_->field<int>(raw, "code"),
-                        tracepoint_->field<std::uint64_t>(raw, "sa_handler") != 0};
+                        tracepoint_->field<std::uint64_t>(raw, "sa_handler") != 0,
+                        0,
+                        0};
   }
 
   static Incident incident_of(const Notice& notice, const crash_report& report) {
@@ -77,6 +80,7 @@ class CrashDetector final : public Detector {
     incident.signal = report.signal;
     incident.signal_code = report.code;
     incident.handled = report.handled != 0;
+    if (report.exited != 0) incident.exit_status = static_cast<int>(report.exit_status);
     incident.danger = incident.handled ? Danger::kSurvivable : Danger::kFatal;
     return incident;
   }

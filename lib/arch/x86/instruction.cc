@@ -1,11 +1,11 @@
 #include "lib/arch/x86/instruction.h"
 
-#include <Zydis/Zydis.h>
 #include <asm/perf_regs.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include "lib/arch/x86/decoded.h"
 
 namespace itrace::x86 {
 namespace {
@@ -16,41 +16,6 @@ constexpr std::array<unsigned, 16> kPerfNumbers{
     PERF_REG_X86_SP,  PERF_REG_X86_BP,  PERF_REG_X86_SI,  PERF_REG_X86_DI,
     PERF_REG_X86_R8,  PERF_REG_X86_R9,  PERF_REG_X86_R10, PERF_REG_X86_R11,
     PERF_REG_X86_R12, PERF_REG_X86_R13, PERF_REG_X86_R14, PERF_REG_X86_R15};
-
-struct Decoded {
-  ZydisDecodedInstruction instruction;
-  std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands;
-
-  bool is(ZydisMnemonic mnemonic) const { return instruction.mnemonic == mnemonic; }
-  bool is(ZydisMnemonic mnemonic, ZydisOperandType first) const {
-    return is(mnemonic) && operands[0].type == first;
-  }
-  // Null if it names none.
-  const ZydisDecodedOperand* memory() const {
-    const auto* const end = operands.begin() + instruction.operand_count_visible;
-    const auto* found = std::find_if(operands.begin(), end, [](const auto& operand) {
-      return operand.type == ZYDIS_OPERAND_TYPE_MEMORY;
-    });
-    return found != end ? found : nullptr;
-  }
-  std::uint64_t target(const ZydisDecodedOperand& operand, std::uint64_t address) const {
-    ZyanU64 result = 0;
-    ZydisCalcAbsoluteAddress(&instruction, &operand, address, &result);
-    return result;
-  }
-};
-
-std::optional<Decoded> decode(Bytes code, bool is_64_bit = true) {
-  ZydisDecoder decoder;
-  ZydisDecoderInit(&decoder, is_64_bit ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LEGACY_32,
-                   is_64_bit ? ZYDIS_STACK_WIDTH_64 : ZYDIS_STACK_WIDTH_32);
-  Decoded decoded{};
-  if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &decoded.instruction,
-                                           decoded.operands.data()))) {
-    return std::nullopt;
-  }
-  return decoded;
-}
 
 }  // namespace
 
@@ -91,12 +56,60 @@ bool only_pushes(Bytes code) {
                      decoded->is(ZYDIS_MNEMONIC_CALL, ZYDIS_OPERAND_TYPE_IMMEDIATE));
 }
 
-std::optional<std::uint64_t> call_before(Bytes code, std::uint64_t next_address) {
-  constexpr std::size_t kLength = 5;
-  const auto decoded = code.size() >= kLength ? decode(code.last(kLength)) : std::nullopt;
-  if (!decoded || !decoded->is(ZYDIS_MNEMONIC_CALL, ZYDIS_OPERAND_TYPE_IMMEDIATE))
+bool is_return(Bytes code) {
+  const auto decoded = decode(code);
+  return decoded && decoded->is(ZYDIS_MNEMONIC_RET);
+}
+
+std::optional<std::uint64_t> call_before(Bytes code, std::uint64_t next_address, bool is_64_bit) {
+  for (const std::size_t length : {5U, 2U, 3U, 6U, 7U, 4U}) {
+    const auto decoded =
+        code.size() >= length ? decode(code.last(length), is_64_bit) : std::nullopt;
+    if (!decoded || !decoded->is(ZYDIS_MNEMONIC_CALL) || decoded->instruction.length != length)
+      continue;
+    if (!decoded->is(ZYDIS_MNEMONIC_CALL, ZYDIS_OPERAND_TYPE_IMMEDIATE)) return 0;
+    return decoded->target(decoded->operands[0], next_address - length);
+  }
+  return std::nullopt;
+}
+
+std::vector<Jump> jumps_out(Bytes code, std::uint64_t address, bool is_64_bit) {
+  std::vector<Jump> jumps;
+  for (std::size_t at = 0; const auto decoded = decode(code.subspan(at), is_64_bit);
+       at += decoded->instruction.length) {
+    if (!decoded->is_jump()) continue;
+    const bool direct = decoded->operands[0].type == ZYDIS_OPERAND_TYPE_IMMEDIATE;
+    const std::uint64_t target = direct ? decoded->target(decoded->operands[0], address + at) : 0;
+    if (target - address >= code.size()) jumps.push_back({address + at, target});
+  }
+  return jumps;
+}
+
+std::optional<std::uint64_t> returned_by_getter(
+    Bytes code, std::uint64_t address, std::uint64_t object,
+    const std::function<std::optional<std::uint64_t>(std::uint64_t)>& read) {
+  auto first = decode(code);
+  if (first && first->is(ZYDIS_MNEMONIC_ENDBR64)) {
+    address += first->instruction.length;
+    code = code.subspan(first->instruction.length);
+    first = decode(code);
+  }
+  if (!first || !is_return(code.subspan(first->instruction.length)) ||
+      first->operands[0].type != ZYDIS_OPERAND_TYPE_REGISTER ||
+      ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, first->operands[0].reg.value) !=
+          ZYDIS_REGISTER_RAX)
     return std::nullopt;
-  return decoded->target(decoded->operands[0], next_address - kLength);
+  const ZydisDecodedOperand& source = first->operands[1];
+  if (first->is(ZYDIS_MNEMONIC_MOV) && source.type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+    return source.imm.value.u;
+  if (source.type != ZYDIS_OPERAND_TYPE_MEMORY || source.mem.index != ZYDIS_REGISTER_NONE ||
+      (source.mem.base != ZYDIS_REGISTER_RIP && source.mem.base != ZYDIS_REGISTER_RDI))
+    return std::nullopt;
+  const std::uint64_t place = source.mem.base == ZYDIS_REGISTER_RIP
+                                  ? first->target(source, address)
+                                  : object + static_cast<std::uint64_t>(source.mem.disp.value);
+  if (first->is(ZYDIS_MNEMONIC_LEA)) return place;
+  return first->is(ZYDIS_MNEMONIC_MOV) ? read(place) : std::nullopt;
 }
 
 bool is_indirect(Bytes code, bool is_64_bit) {

@@ -27,8 +27,22 @@ std::optional<MemoryOperand> memory_operand(Bytes code, const Registers& registe
 // call.
 bool only_pushes(Bytes code);
 
-// Where the direct call leads that ends with `code`, at `next_address`.
-std::optional<std::uint64_t> call_before(Bytes code, std::uint64_t next_address);
+bool is_return(Bytes code);
+
+// Where the call leads that ends with `code`, at `next_address`. Zero for an indirect one.
+std::optional<std::uint64_t> call_before(Bytes code, std::uint64_t next_address, bool is_64_bit);
+
+// Those that leave a whole function's `code`, or may.
+struct Jump {
+  std::uint64_t address;
+  std::uint64_t target;  // Zero if it is indirect.
+};
+std::vector<Jump> jumps_out(Bytes code, std::uint64_t address, bool is_64_bit);
+
+// The result of a method that only returns a constant, a member or a member's address.
+std::optional<std::uint64_t> returned_by_getter(
+    Bytes code, std::uint64_t address, std::uint64_t object,
+    const std::function<std::optional<std::uint64_t>(std::uint64_t)>& read);
 
 // Whether a branch takes its target from a register or from memory.
 bool is_indirect(Bytes code, bool is_64_bit);

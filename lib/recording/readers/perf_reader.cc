@@ -179,8 +179,12 @@ class PerfReader {
     sample.cpu = origin.cpu;
     sample.thread = &builder_.thread(origin.task);
     sample.event = &recording_.events[entry.event];
-    if (sample.event->name == "trigger") {
-      recording_.trigger_sample = sample;
+    const std::string& name = sample.event->name;
+    sample.is_last = name == "trigger" || name == "fault" || name == "threads";
+    if (name == "threads") {
+      recording_.thread_samples.push_back(sample);
+    } else if (sample.is_last) {
+      (name == "fault" ? recording_.fault_sample : recording_.trigger_sample) = sample;
     } else {
       recording_.samples.push_back(sample);
     }

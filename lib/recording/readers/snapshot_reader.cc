@@ -4,8 +4,11 @@
 
 #include <algorithm>
 
+#include <climits>
+#include "itrace/v1/details.pb.h"
 #include "itrace/v1/snapshot.pb.h"
 #include "lib/base/scratch.h"
+#include "lib/perf/record.h"
 #include "lib/recording/readers/perf_reader.h"
 #include "lib/snapshot/kinds.h"
 #include "lib/snapshot/manifest.h"
@@ -151,6 +154,41 @@ void add_manifest(const v1::Snapshot& manifest, Recording& recording) {
   }
 }
 
+void add_frame_chains(Bytes chains, Recording& recording) {
+  for (FieldReader fields{chains}; !fields.rest().empty();) {
+    const auto time = fields.next<Time>();
+    const auto cpu = fields.next<std::int64_t>();
+    const Bytes chain = fields.take(fields.next<std::uint64_t>(), sizeof(std::uint64_t));
+    auto sample = std::partition_point(recording.samples.begin(), recording.samples.end(),
+                                       [&](const Sample& each) { return each.time < time; });
+    for (; sample != recording.samples.end() && sample->time == time; ++sample) {
+      if (sample->cpu == cpu) sample->frame_chain = chain;
+    }
+  }
+}
+
+// Most snapshots have none.
+void add_details(const v1::Trigger& trigger, const std::string& folder, Recording& recording) {
+  const auto details = std::make_shared<v1::Details>();
+  recording.details = details;
+  const auto file = map_regular_file(folder + "/" + kDetailsName);
+  if (!file) return;
+  if (file->size() > INT_MAX ||
+      !details->ParseFromArray(file->bytes().data(), static_cast<int>(file->size()))) {
+    details->Clear();
+    recording.losses.push_back({.source = "file",
+                                .reason = std::string{name_of(LossReason::kDamaged)},
+                                .detail = fmt::format("{} is damaged.", kDetailsName)});
+  }
+  add_frame_chains(bytes_of(details->frame_chains()), recording);
+  const Thread* thread = recording.thread_at(trigger.tid(), trigger.time_ns());
+  for (Process& process : recording.processes) {
+    if (thread == nullptr || thread->process != &process) continue;
+    for (const auto& piece : details->memory())
+      process.memory.add(piece.address(), bytes_of(piece.content()));
+  }
+}
+
 }  // namespace
 
 Result<> read_snapshot(const std::string& folder, Recording& recording) {
@@ -173,6 +211,7 @@ Result<> read_snapshot(const std::string& folder, Recording& recording) {
                                manifest->perf_data_bytes())});
   }
   add_manifest(*manifest, recording);
+  add_details(manifest->trigger(), folder, recording);
   recording.manifest = manifest;
   recording.folder = folder;
   return {};

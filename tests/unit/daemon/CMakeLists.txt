@@ -1,4 +1,4 @@
-itrace_unit_test(daemon_test SOURCES capture_test.cc fake_kernel.cc order_test.cc stop_test.cc
+itrace_unit_test(daemon_test SOURCES capture_test.cc fake_kernel.cc oom_test.cc order_test.cc stop_test.cc
                                      table_test.cc
                  USES daemon_recorder)
 # Here it finds itraced-saver in ../bin, as an installed program would.

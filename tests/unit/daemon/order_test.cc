@@ -199,14 +199,14 @@ TEST_F(JobOrder, AJobLeavesTheStateOnlyOnceTheStoreHasItsSnapshot) {
   CodeFetcher fetcher{loop, clock, proc, tracker, privacy, *code};
   const Publisher publisher{loop,
                             jobs,
-                            {clock,
-                             losses,
+                            {losses,
                              tracker,
                              inspector,
                              privacy,
                              fetcher,
                              *store,
-                             {sources().begin(), sources().end()}}};
+                             {sources().begin(), sources().end()},
+                             {}}};
   start(7, "web");
   crash(0, 7);
   sequence.run();

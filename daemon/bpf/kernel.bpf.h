@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The kernel's types, as far as the programs use them. libbpf finds where each field really is.
+#pragma once
+
+// clang-format off
+#include <linux/bpf.h>
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+// clang-format on
+
+#define KERNEL_TYPE __attribute__((preserve_access_index))
+// Keeps the compiler from using a copy of a value whose bounds the verifier has not seen checked.
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+// A static function is verified anew at each call, and so delays the daemon's start.
+#define VERIFIED_ONCE __attribute__((noinline))
+// Without the flag the rings would be dropped when the daemon that added them exits.
+#define RINGS(name)                              \
+  struct {                                       \
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY); \
+    __uint(map_flags, BPF_F_PRESERVE_ELEMS);     \
+    __uint(key_size, sizeof(int));               \
+    __uint(value_size, sizeof(int));             \
+  } name SEC(".maps")
+
+enum { kDefault = 0, kIgnore = 1 };
+
+struct super_block {
+  __u32 s_dev;
+} KERNEL_TYPE;
+
+struct inode {
+  struct super_block* i_sb;
+  unsigned long i_ino;
+  unsigned int i_nlink;
+  long long i_size;
+  __u32 i_generation;
+} KERNEL_TYPE;
+
+struct address_space {
+  struct inode* host;
+} KERNEL_TYPE;
+
+struct qstr {
+  const unsigned char* name;
+} KERNEL_TYPE;
+
+struct dentry {
+  struct qstr d_name;
+} KERNEL_TYPE;
+
+struct path {
+  struct dentry* dentry;
+} KERNEL_TYPE;
+
+struct file {
+  struct path f_path;
+  struct inode* f_inode;
+  struct address_space* f_mapping;
+} KERNEL_TYPE;
+
+struct maple_tree {
+  void* ma_root;
+} KERNEL_TYPE;
+
+struct mm_struct {
+  unsigned long flags;
+  struct maple_tree mm_mt;
+  unsigned long start_stack;
+  unsigned long arg_start;
+  unsigned long arg_end;
+  unsigned long env_end;
+  struct file* exe_file;
+} KERNEL_TYPE;
+
+struct vm_area_struct {
+  unsigned long vm_start;
+  unsigned long vm_end;
+  unsigned long vm_flags;
+  unsigned long vm_pgoff;
+  struct mm_struct* vm_mm;
+  struct file* vm_file;
+  void* anon_vma;
+} KERNEL_TYPE;
+
+// From Linux 6.18 the flags are a bitmap.
+typedef struct {
+  unsigned long __mm_flags[1];
+} KERNEL_TYPE mm_flags_t;
+
+struct mm_struct___bitmap {
+  mm_flags_t flags;
+} KERNEL_TYPE;
+
+enum task_dumpable { TASK_DUMPABLE_OFF };
+
+// Later kernels keep it here, and not in the flags.
+struct task_exec_state {
+  enum task_dumpable dumpable;
+} KERNEL_TYPE;
+
+typedef struct {
+  __u32 val;
+} KERNEL_TYPE kuid_t;
+
+struct cred {
+  kuid_t euid;
+} KERNEL_TYPE;
+
+struct signal_struct {
+  unsigned int flags;
+  int nr_threads;
+} KERNEL_TYPE;
+
+struct thread_struct {
+  unsigned long fsbase;
+  unsigned long error_code;
+} KERNEL_TYPE;
+
+typedef struct {
+  unsigned long sig[1];
+} KERNEL_TYPE sigset_t;
+
+struct task_struct {
+  unsigned int flags;
+  int pid;
+  int tgid;
+  int exit_code;
+  char comm[16];
+  struct mm_struct* mm;
+  struct task_exec_state* exec_state;
+  struct task_struct* group_leader;
+  struct task_struct* real_parent;
+  const struct cred* real_cred;
+  struct signal_struct* signal;
+  sigset_t blocked;
+  unsigned long sas_ss_sp;
+  unsigned long sas_ss_size;
+  __u64 start_time;
+  __u64 self_exec_id;
+  struct thread_struct thread;
+} KERNEL_TYPE;
+
+// These two have the layout that programs know.
+struct signal_info {
+  int signal;
+  int error;
+  int code;
+  __u64 address;
+  int system_call;
+  __u32 architecture;
+};
+
+struct signal_action {
+  unsigned long handler;
+  unsigned long flags;
+};
+
+// SIGQUIT to SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.
+static __always_inline int dumps_core(__u64 signal) {
+  return signal < 32 && (0x830009f8 >> signal & 1);
+}
+
+// SIGILL to SIGFPE, SIGSEGV and SIGSYS.
+static __always_inline int is_fault(__u64 signal) {
+  return signal < 32 && (0x800009f0 >> signal & 1);
+}
+
+static __always_inline unsigned long flags_of(struct mm_struct* mm) {
+  if (bpf_core_field_exists(mm->flags)) return BPF_CORE_READ(mm, flags);
+  return BPF_CORE_READ((struct mm_struct___bitmap*)mm, flags.__mm_flags[0]);
+}
+
+// Zero if it cannot be read.
+static __always_inline __u64 kernel_word(__u64 address) {
+  __u64 word = 0;
+  bpf_probe_read_kernel(&word, sizeof word, (void*)address);
+  return word;
+}
+
+static __always_inline __u64 user_word(__u64 address) {
+  __u64 word = 0;
+  bpf_probe_read_user(&word, sizeof word, (void*)address);
+  return word;
+}
+
+static __always_inline void read_registers(struct task_struct* task, void* out, __u32 size) {
+  bpf_probe_read_kernel(out, size, (void*)bpf_task_pt_regs(task));
+}

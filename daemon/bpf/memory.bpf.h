@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Copies the current process's memory into records: only what is resident, and what a core dump
+// would have. Nothing here waits, or takes a lock.
+#pragma once
+
+#include "daemon/bpf/kernel.bpf.h"
+#include "daemon/bpf/last_records.h"
+
+enum { kPage = 4096, kLowestPointer = 0x10000, kUserBits = 47 };
+enum {
+  kWritable = 2,
+  kExecutable = 4,
+  kShared = 8,
+  // VM_PFNMAP, VM_IO, VM_HUGETLB and VM_DONTDUMP.
+  kNeverDumped = 0x400 | 0x4000 | 0x400000 | 0x4000000,
+};
+enum { kDumpsSharedMemory = 1 << 3 };
+
+RINGS(last_rings);
+
+// A mapping, or the gap between two.
+struct area {
+  __u64 mapping;  // A struct vm_area_struct, or null.
+  __u64 first;
+  __u64 last;
+};
+
+// All state is here and none on the stack, where the verifier would follow each value.
+struct work {
+  struct last_record record;
+  __u8 data[kLastDataBytes];
+
+  __u64 mm;
+  __u64 hidden_start;  // The arguments and the environment.
+  __u64 hidden_end;
+  __s64 budget;
+  __u64 cursor;
+  __u64 end;
+  __u64 found;
+
+  struct area area;
+  __u64 flags;
+  __u64 file;
+  __u64 is_dumped;
+};
+
+struct call {
+  void* context;
+  struct work* work;
+};
+
+// Narrows the area to the slot of a tree's node that has the address, and gives its number.
+VERIFIED_ONCE __u64 find_slot(__u64 pivots, __u64 count, __u64 address, struct area* area) {
+  __u64 index = 0;
+  if (!area) return 0;
+#pragma nounroll
+  for (; index < 15 && index < count; ++index) {
+    const __u64 pivot = kernel_word(pivots + 8 * index);
+    if (pivot == 0 && index != 0) break;
+    if (pivot >= address) {
+      area->last = pivot;
+      break;
+    }
+    area->first = pivot + 1;
+  }
+  return index;
+}
+
+// bpf_find_vma() works only once while interrupts are off, so this walks the maple tree itself.
+// Another thread may be changing it, so the caller must check the result.
+static __always_inline int find_area(__u64 node, __u64 address, struct area* area) {
+  enum { kLeaf = 1, kRange = 2, kRangeWithGaps = 3, kDeepest = 6 };
+
+  area->first = 0;
+  area->last = ~0ULL;
+#pragma nounroll
+  for (int depth = 0; depth < kDeepest; ++depth) {
+    const __u64 type = node >> 3 & 15;
+    if (type < kLeaf || type > kRangeWithGaps) return 0;
+    const __u64 pivots = (node & ~255ULL) + 8;
+    const __u64 count = type == kRangeWithGaps ? 9 : 15;
+    node = kernel_word(pivots + 8 * (count + find_slot(pivots, count, address, area)));
+    area->mapping = node;
+    if (type == kLeaf) return 1;
+  }
+  return 0;
+}
+
+// Sets the work's area, and what is known of it. False if that cannot be told.
+VERIFIED_ONCE int look_up(struct work* work, __u64 address) {
+  if (!work) return 0;
+  if (work->area.first <= address && address < work->area.last) return 1;
+  struct mm_struct* mm = (struct mm_struct*)work->mm;
+  work->flags = work->file = work->is_dumped = 0;
+  const int found = find_area((__u64)BPF_CORE_READ(mm, mm_mt.ma_root), address, &work->area);
+  struct vm_area_struct* mapping = (struct vm_area_struct*)work->area.mapping;
+  if (found && !mapping) return 1;
+  if (!found || BPF_CORE_READ(mapping, vm_mm) != mm ||
+      BPF_CORE_READ(mapping, vm_start) != work->area.first ||
+      BPF_CORE_READ(mapping, vm_end) != work->area.last + 1) {
+    work->area.last = 0;
+    return 0;
+  }
+  const __u64 flags = work->flags = BPF_CORE_READ(mapping, vm_flags);
+  struct file* file = BPF_CORE_READ(mapping, vm_file);
+  work->file = (__u64)file;
+  if (flags & kNeverDumped) return 1;
+  if (flags & kShared) {
+    // Of shared memory, only a JIT compiler's code.
+    work->is_dumped = (flags & kExecutable) && (flags_of(mm) & kDumpsSharedMemory) &&
+                      BPF_CORE_READ(file, f_inode, i_nlink) == 0;
+  } else {
+    work->is_dumped = !file || (!(flags & kExecutable) && BPF_CORE_READ(mapping, anon_vma));
+  }
+  return 1;
+}
+
+// False if the process has no memory any more.
+static __always_inline int begin_work(struct work* work, struct task_struct* task) {
+  enum { kMostBytes = 320 * 1024 };
+  struct mm_struct* mm = task->mm;
+  work->record.pid = task->tgid;
+  work->record.tid = task->pid;
+  work->mm = (__u64)BPF_CORE_READ(task, mm);
+  work->area.last = 0;
+  work->budget = kMostBytes;
+  if (!mm) return 0;
+  work->hidden_start = mm->start_stack;
+  work->hidden_end = mm->env_end + 2ULL * kPage;  // The program's path follows.
+  return 1;
+}
+
+static __attribute__((noinline)) void emit(struct call* call, __u32 kind, __u64 size) {
+  struct work* work = call->work;
+  if (size > kLastDataBytes) return;
+  work->record.kind = kind;
+  work->record.size = (__u32)size;
+  bpf_perf_event_output(call->context, &last_rings, BPF_F_CURRENT_CPU, &work->record,
+                        sizeof work->record + size);
+}
+
+// Reads from the cursor to the end of its page, and moves it on. It never leaves a mapping that it
+// has read from. Returns the number of bytes.
+VERIFIED_ONCE __u64 read_page(struct work* work, __u64 offset) {
+  if (!work) return 0;
+  const __u64 address = work->cursor;
+  const int known = look_up(work, address);
+  if (address < work->hidden_end && work->end > work->hidden_start) work->end = work->hidden_start;
+  if (!known || address >= work->end || (work->area.mapping && !work->is_dumped)) {
+    work->end = 0;
+    return 0;
+  }
+  work->cursor = (address | (kPage - 1)) + 1;
+  if (work->cursor > work->end) work->cursor = work->end;
+  if (!work->area.mapping) return 0;
+  __u64 size = work->cursor - address;
+  OPAQUE(size);
+  OPAQUE(offset);
+  if (size > kPage || offset > kLastDataBytes - kPage ||
+      bpf_probe_read_user(work->data + offset, (__u32)size, (void*)address)) {
+    return 0;
+  }
+  if (work->end > work->area.last) work->end = work->area.last + 1;
+  return size;
+}
+
+static long keep_page(__u32 index, struct call* call) {
+  (void)index;
+  struct work* work = call->work;
+  work->record.address = work->cursor;
+  const __u64 size = read_page(work, 0);
+  if (size != 0) emit(call, kLastMemory, size);
+  work->budget -= (__s64)size;
+  return work->cursor >= work->end || work->budget <= 0;
+}
+
+// Pages that are not resident are left out, such as those of a large buffer that was never used.
+static __always_inline void keep(struct call* call, __u64 start, __u64 size) {
+  enum { kMostPages = 512 };
+  if (start < kLowestPointer || start >> kUserBits) return;
+  call->work->cursor = start;
+  call->work->end = start + size;
+  bpf_loop(kMostPages, keep_page, call, 0);
+}
+
+static long append_page(__u32 index, struct call* call) {
+  (void)index;
+  struct work* work = call->work;
+  if (work->record.size == 0) work->record.address = work->cursor;
+  const __u64 size = read_page(work, work->record.size);
+  work->record.size += (__u32)size;
+  return work->cursor >= work->end || (size == 0 && work->record.size != 0);
+}
+
+// Puts the thread's registers into the record, and the start of its stack in one piece. After an
+// overflow that begins above the stack pointer.
+static __always_inline void read_thread(struct call* call, struct task_struct* task, __u64 size) {
+  struct work* work = call->work;
+  read_registers(task, &work->record.registers, sizeof work->record.registers);
+  work->record.size = 0;
+  work->cursor = work->record.registers.sp;
+  work->end = work->cursor + size;
+  bpf_loop(kLastDataBytes / kPage, append_page, call, 0);
+}
+
+static __always_inline void describe_mapping(struct work* work, struct last_signal* signal) {
+  struct last_mapping* out = &signal->mapping;
+  __builtin_memset(out, 0, sizeof *out);
+  out->known = (__u32)look_up(work, signal->address);
+  struct vm_area_struct* mapping = (struct vm_area_struct*)work->area.mapping;
+  struct file* file = (struct file*)work->file;
+  out->mapped = mapping != 0;
+  out->flags = work->flags;
+  if (!file) return;
+  out->file_offset = BPF_CORE_READ(mapping, vm_pgoff) * kPage + signal->address - work->area.first;
+  out->file_size = (__u64)BPF_CORE_READ(file, f_mapping, host, i_size);
+  bpf_probe_read_kernel_str(out->file, sizeof out->file,
+                            BPF_CORE_READ(file, f_path.dentry, d_name.name));
+}

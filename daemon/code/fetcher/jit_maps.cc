@@ -1,0 +1,75 @@
+#include "daemon/code/fetcher/jit_maps.h"
+
+#include <algorithm>
+
+#include "lib/base/units.h"
+
+namespace itrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kMaxWatched = 256;
+constexpr Duration kFirstLook = 200ms;
+constexpr Duration kLongestInterval = 30s;
+// A large map is copied more seldom still.
+constexpr std::uint64_t kBytesPerSecond = 64 * kKiB;
+// For a snapshot of its crash to ask for it.
+constexpr Duration kKeptAfterExit = 10s;
+
+}  // namespace
+
+JitMaps::JitMaps(Loop& loop, RingClock& clock, Tracker& tracker, const PrivacyRules& privacy,
+                 CodeCache& code)
+    : loop_(loop), clock_(clock), tracker_(tracker), privacy_(privacy), code_(code), inbox_(loop) {
+  tracker.compiling.listen([this](std::int32_t pid) { watch(pid); });
+}
+
+void JitMaps::watch(std::int32_t pid) {
+  const Process* process = tracker_.table().processes().running(pid);
+  if (process == nullptr || process->namespace_pid == pid || watched_.size() >= kMaxWatched) return;
+  const Key key{pid, process->born_ns};
+  const auto [entry, added] = watched_.try_emplace(key, loop_);
+  if (!added) return;
+  entry->second.interval = kFirstLook;
+  entry->second.timer.start(kFirstLook, [this, key] { look(key); });
+}
+
+void JitMaps::look(Key key) {
+  Watched& watched = watched_.at(key);
+  const Process* process = tracker_.table().processes().running(key.first);
+  if (process == nullptr || process->born_ns != key.second || process->namespace_pid == key.first ||
+      !process->uid || privacy_.excludes(process, key.first)) {
+    return watched.timer.start(watched.copy ? kKeptAfterExit : 0s,
+                               [this, key] { watched_.erase(key); });
+  }
+  ask(*process, [this, key, send = inbox_.sender()](const CodeHandle& code) {
+    send([this, key, code] {
+      Watched& entry = watched_.at(key);
+      if (code->problem.empty()) entry.copy = code;
+      entry.interval = std::min(2 * entry.interval, kLongestInterval);
+      entry.timer.start(entry.interval + std::chrono::seconds{code->size / kBytesPerSecond},
+                        [this, key] { look(key); });
+    });
+  });
+}
+
+void JitMaps::ask(const Process& process, CodeCache::Done done) {
+  code_.save_jit_map(
+      {.pid = process.pid,
+       .tid = process.living_tid(),
+       .namespace_pid = process.namespace_pid != 0 ? process.namespace_pid : process.pid,
+       .uid = process.uid.value_or(0),
+       .gid = process.gid,
+       .born_at_ns = process.born_ns != 0 ? clock_.to_wall(process.born_ns) : 0},
+      std::move(done));
+}
+
+void JitMaps::secure(const Process& process, CodeCache::Done done) {
+  const auto watched = watched_.find({process.pid, process.born_ns});
+  ask(process,
+      [done = std::move(done), copy = watched != watched_.end() ? watched->second.copy : nullptr](
+          const CodeHandle& code) { done(code->problem.empty() || !copy ? code : copy); });
+}
+
+}  // namespace itrace

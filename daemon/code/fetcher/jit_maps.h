@@ -1,0 +1,42 @@
+// The names that JIT compilers give their code. A container's /tmp goes with its last process, so
+// its map is copied from time to time while that runs. Loop thread only.
+#pragma once
+
+#include "daemon/loop/inbox.h"
+#include "daemon/privacy/guard.h"
+#include "daemon/process/tracker.h"
+
+namespace itrace {
+
+class JitMaps {
+ public:
+  JitMaps(Loop& loop, RingClock& clock, Tracker& tracker, const PrivacyRules& privacy,
+          CodeCache& code);
+
+  // The map as it is now, or else the latest copy. `done` is called as the cache calls it.
+  void secure(const Process& process, CodeCache::Done done);
+
+ private:
+  struct Watched {
+    explicit Watched(Loop& loop) : timer(loop) {}
+
+    Timer timer;
+    Duration interval{};
+    CodeHandle copy;
+  };
+  using Key = std::pair<std::int32_t, std::uint64_t>;  // The pid, and the birth.
+
+  void watch(std::int32_t pid);
+  void look(Key key);
+  void ask(const Process& process, CodeCache::Done done);
+
+  Loop& loop_;
+  RingClock& clock_;
+  Tracker& tracker_;
+  const PrivacyRules& privacy_;
+  CodeCache& code_;
+  std::map<Key, Watched> watched_;
+  Inbox inbox_;
+};
+
+}  // namespace itrace

@@ -1,0 +1,11 @@
+// The moment of the trigger: the threads' registers and stacks, and what the witnesses say.
+#pragma once
+
+#include "daemon/snapshot/history.h"
+
+namespace itrace {
+
+// Adds as much of it as the guard allows to the history, and to the manifest's trigger.
+void add_moment(HistoryBuilder& builder, v1::Trigger& trigger);
+
+}  // namespace itrace

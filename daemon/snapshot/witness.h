@@ -1,0 +1,44 @@
+// What is taken at a trigger, and is in no ring's history.
+#pragma once
+
+#include <map>
+
+#include "daemon/loop/loop.h"
+#include "itrace/v1/details.pb.h"
+#include "itrace/v1/snapshot.pb.h"
+
+namespace itrace {
+
+// About the trigger's process. [privacy] and the dump rule have yet to be applied.
+struct Testimony {
+  struct Thread {
+    std::uint64_t registers_abi = 0;  // Zero if there are none.
+    std::string registers;            // As in a sample.
+    std::string stack;
+    std::string kernel_chain;
+  };
+  // A mapped file by its place on the disk.
+  struct File {
+    std::uint32_t major = 0;
+    std::uint32_t minor = 0;
+    std::uint64_t inode = 0;
+    std::uint64_t generation = 0;
+  };
+
+  v1::Trigger trigger;  // Fields to add.
+  v1::Details details;
+  Thread fault;
+  std::map<std::int32_t, Thread> threads;
+  std::map<std::uint64_t, File> files;  // By the start of their code.
+};
+
+// Loop thread only.
+class Witness {
+ public:
+  virtual ~Witness() = default;
+  // Adds what it knows to `testimony` and calls `done`, within two seconds, and perhaps at once.
+  virtual void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
+                       Task done) = 0;
+};
+
+}  // namespace itrace

@@ -1,0 +1,129 @@
+#include "daemon/sources/logs/logs.h"
+
+#include <fmt/core.h>
+#include <sys/klog.h>
+#include <systemd/sd-journal.h>
+
+#include <algorithm>
+
+#include "daemon/loop/inbox.h"
+#include "daemon/loop/worker.h"
+#include "daemon/sources/logs/oom_report.h"
+#include "lib/base/text.h"
+#include "lib/snapshot/kinds.h"
+
+namespace itrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// For the last lines to reach the journal, or the kernel to finish its report.
+constexpr Duration kSettling = 50ms;
+constexpr Duration kPatience = 2s;
+constexpr Duration kOldestLine = 60s;
+constexpr std::size_t kMaxLines = 10;
+constexpr std::size_t kLongestLine = 500;
+
+bool has_journal() { return ::access("/run/systemd/journal/socket", F_OK) == 0; }
+
+// Oldest first. The pid is the one that the kernel gave journald with each line.
+std::vector<std::string> last_lines(std::int32_t pid, std::int64_t since_ns,
+                                    std::int64_t until_ns) {
+  constexpr std::string_view kField = "MESSAGE=";
+  std::vector<std::string> lines;
+  sd_journal* journal = nullptr;
+  if (::sd_journal_open(&journal, SD_JOURNAL_LOCAL_ONLY) < 0) return lines;
+  const std::unique_ptr<sd_journal, decltype(&::sd_journal_close)> owner{journal,
+                                                                         &::sd_journal_close};
+  ::sd_journal_add_match(journal, fmt::format("_PID={}", pid).c_str(), 0);
+  ::sd_journal_seek_realtime_usec(journal, static_cast<std::uint64_t>(until_ns / 1000));
+  while (lines.size() < kMaxLines && ::sd_journal_previous(journal) > 0) {
+    std::uint64_t microseconds = 0;
+    const void* data = nullptr;
+    std::size_t size = 0;
+    ::sd_journal_get_realtime_usec(journal, &microseconds);
+    if (static_cast<std::int64_t>(microseconds) < since_ns / 1000) break;
+    if (::sd_journal_get_data(journal, "MESSAGE", &data, &size) < 0) continue;
+    const std::string_view field{static_cast<const char*>(data), size};
+    lines.insert(lines.begin(), valid_utf8(field.substr(kField.size(), kLongestLine)));
+  }
+  return lines;
+}
+
+std::string kernel_log() {
+  constexpr int kReadAll = 3;
+  constexpr int kMostBytes = 4 << 20;
+  std::string text(kMostBytes, '\0');
+  text.resize(static_cast<std::size_t>(std::max(::klogctl(kReadAll, text.data(), kMostBytes), 0)));
+  return text;
+}
+
+class LogsWitness final : public Witness {
+ public:
+  LogsWitness(Loop& loop, RingClock& clock, Tracker& tracker)
+      : loop_(loop), clock_(clock), tracker_(tracker), inbox_(loop) {}
+
+  void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
+               Task done) override {
+    const bool oom = trigger.kind() == TriggerKind::kOom;
+    const Process* process = tracker_.table().processes().at(trigger.pid(), trigger.time_ns());
+    if (!oom && (trigger.kind() != TriggerKind::kCrash || !has_journal())) return done();
+    const std::int64_t then = clock_.to_wall(trigger.time_ns());
+    std::int64_t since = process != nullptr ? then - kOldestLine.count() : then;
+    if (process != nullptr && process->born_ns != 0)
+      since = std::max(since, clock_.to_wall(process->born_ns));
+
+    const std::uint64_t key = next_key_++;
+    Errand& errand = errands_.try_emplace(key, loop_).first->second;
+    errand.testimony = std::move(testimony);
+    errand.done = std::move(done);
+    errand.deadline.start(kPatience, [this, key] { end(key, {}); });
+    std::ignore = worker_.try_post(
+        [=, this, send = inbox_.sender(), pid = trigger.pid(), tid = trigger.tid()] {
+          std::this_thread::sleep_for(
+              std::min(kSettling, kSettling - Duration{wall_clock_ns() - then}));
+          Findings found;
+          if (oom) found.oom = read_oom_report(kernel_log(), pid, tid);
+          if (has_journal()) found.lines = last_lines(pid, since, then + kPatience.count());
+          send([this, key, found] { end(key, found); });
+        });
+  }
+
+ private:
+  struct Errand {
+    explicit Errand(Loop& loop) : deadline(loop) {}
+
+    Timer deadline;
+    std::shared_ptr<Testimony> testimony;
+    Task done;
+  };
+  struct Findings {
+    std::vector<std::string> lines;
+    std::optional<v1::OutOfMemory> oom;
+  };
+
+  void end(std::uint64_t key, const Findings& found) {
+    const auto entry = errands_.extract(key);
+    if (!entry) return;
+    Testimony& testimony = *entry.mapped().testimony;
+    testimony.details.mutable_log()->Add(found.lines.begin(), found.lines.end());
+    if (found.oom) *testimony.trigger.mutable_out_of_memory() = *found.oom;
+    entry.mapped().done();
+  }
+
+  Loop& loop_;
+  RingClock& clock_;
+  Tracker& tracker_;
+  std::map<std::uint64_t, Errand> errands_;
+  std::uint64_t next_key_ = 0;
+  Inbox inbox_;
+  Worker worker_{"itraced-logs", 128};
+};
+
+}  // namespace
+
+std::shared_ptr<Witness> make_logs_witness(Loop& loop, RingClock& clock, Tracker& tracker) {
+  return std::make_shared<LogsWitness>(loop, clock, tracker);
+}
+
+}  // namespace itrace

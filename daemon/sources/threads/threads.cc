@@ -1,0 +1,131 @@
+#include "daemon/sources/threads/threads.h"
+
+#include <algorithm>
+#include <bit>
+#include <list>
+
+#include "daemon/sources/threads/last_words.h"
+#include "lib/perf/ring.h"
+#include "lib/probe/events.h"
+#include "lib/snapshot/kinds.h"
+
+namespace itrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint64_t kAllRings = 16 * kMiB;
+// Records come before the notice, by as long as the copying took.
+constexpr std::uint64_t kEarliestNs = 100'000'000;
+// Each thread reports when it has had a CPU to die on. One that cannot be woken never does.
+constexpr auto kPoll = 4ms;
+constexpr auto kPatience = 500ms;
+
+class ThreadRings final : public RingKind {
+ public:
+  GroupKind kind() const override { return GroupKind::kThreads; }
+  Result<Wish> wish(const Circumstances& given) const override {
+    if (!given.abilities.bpf_notices) return Wish{};
+    const std::uint64_t share = std::bit_floor(kAllRings / given.cpus.present.size());
+    return Wish{
+        given.cpus.present,
+        {{.bytes = std::clamp(share, kMiB, 4 * kMiB), .smallest = 64 * kKiB, .modest = kMiB}}};
+  }
+  void specify(const Circumstances& /*given*/, std::span<const RingDemand> granted,
+               Layout::Part& part) const override {
+    EventSpec spec{EventRole::kMain,
+                   base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT),
+                   {},
+                   granted[0].bytes,
+                   0};
+    spec.attr.sample_type |= PERF_SAMPLE_RAW;
+    spec.attr.write_backward = 1;
+    wake_after(spec.attr, spec.data_bytes);
+    part.spec = {spec};
+  }
+};
+
+class ThreadsWitness final : public Witness {
+ public:
+  ThreadsWitness(Loop& loop, RingSet& rings) : rings_(rings), timer_(loop) {}
+
+  void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
+               Task done) override {
+    if (trigger.kind() != TriggerKind::kCrash && trigger.kind() != TriggerKind::kOom) return done();
+    hearings_.push_back({LastWords{trigger},
+                         trigger.pid(),
+                         trigger.time_ns() - kEarliestNs,
+                         {},
+                         std::chrono::steady_clock::now() + kPatience,
+                         std::move(testimony),
+                         std::move(done)});
+    poll();
+  }
+
+ private:
+  struct Hearing {
+    LastWords words;
+    std::int32_t pid;
+    std::uint64_t since_ns;
+    std::map<std::uint64_t, std::uint64_t> heads;  // How far each ring has been read, by its event.
+    std::chrono::steady_clock::time_point deadline;
+    std::shared_ptr<Testimony> testimony;
+    Task done;
+  };
+
+  static void read(const PerfEvent& event, Hearing& hearing) {
+    const std::uint64_t head = event.head();
+    const std::uint64_t fresh = std::exchange(hearing.heads[event.id()], head) - head;
+    std::vector<std::pair<std::size_t, std::string>> found;
+    search_backward(event.data(), head, event.spec().attr, [&](Bytes record, std::size_t distance) {
+      if (distance > fresh) return false;
+      if (header_of(record).type != PERF_RECORD_SAMPLE) return true;
+      if (origin_of(record).time < hearing.since_ns) return false;
+      const auto parts = parse_sample(event.spec().attr, record);
+      if (parts && load<last_record>(parts->raw, 0).pid == hearing.pid)
+        found.emplace_back(distance, text_of(record));
+      return true;
+    });
+    // A record that was overwritten meanwhile may have another process's memory in it.
+    const std::uint64_t overwritten =
+        head - event.head() + sizeof(last_record) + 2UL * kLastDataBytes;
+    for (auto next = found.rbegin(); next != found.rend(); ++next) {
+      const Bytes record = bytes_of(next->second);
+      const auto parts = parse_sample(event.spec().attr, record);
+      if (parts && next->first + overwritten <= event.data().size())
+        hearing.words.add(origin_of(record).time, parts->raw);
+    }
+  }
+
+  void poll() {
+    std::list<Hearing> ended;
+    for (auto next = hearings_.begin(); next != hearings_.end();) {
+      const auto hearing = next++;
+      for (const Group* group : rings_.groups(GroupKind::kThreads)) read(group->main(), *hearing);
+      if (!hearing->words.awaits_threads() || std::chrono::steady_clock::now() > hearing->deadline)
+        ended.splice(ended.end(), hearings_, hearing);
+    }
+    if (!hearings_.empty()) timer_.start(kPoll, [this] { poll(); });
+    for (Hearing& hearing : ended) {
+      hearing.words.tell(*hearing.testimony);
+      hearing.done();
+    }
+  }
+
+  RingSet& rings_;
+  Timer timer_;
+  std::list<Hearing> hearings_;
+};
+
+}  // namespace
+
+const RingKind& thread_rings() {
+  static const ThreadRings instance;
+  return instance;
+}
+
+std::shared_ptr<Witness> make_threads_witness(Loop& loop, RingSet& rings) {
+  return std::make_shared<ThreadsWitness>(loop, rings);
+}
+
+}  // namespace itrace
