@@ -320,6 +320,25 @@ int at_waking(__u64* context) {
   return 0;
 }
 
+static long find_changed_caller(__u32 index, struct call* call) {
+  struct work* work = call->work;
+  __u64 offset = 8ULL * index;
+  OPAQUE(offset);
+  if (offset > kLastDataBytes - 8 || offset + 8 > work->record.size) return 1;
+  const __u64 old = *(__u64*)(work->data + offset);
+  if (old == user_word(work->record.address + offset)) return 0;
+  work->found = look_up(work, old) && (work->flags & kExecutable);
+  return (long)work->found != 0;
+}
+
+// No unwinder has a say before an exit counts as a crash, so this looks closer: a thread that has
+// jumped out of its handler has since made other calls.
+static __always_inline int has_gone_on(struct call* call, struct task_struct* task) {
+  call->work->found = 0;
+  if (begin_work(call->work, task)) bpf_loop(kLastDataBytes / 8, find_changed_caller, call, 0);
+  return call->work->found != 0;
+}
+
 SEC("raw_tp/sched_process_exit")
 int at_exit(void* context) {
   enum { kExitGroup32 = 252 };
@@ -330,12 +349,12 @@ int at_exit(void* context) {
   const __u64 system_call = kernel_word((__u64)bpf_task_pt_regs(task) +
                                         __builtin_offsetof(struct last_registers, system_call));
   const __u64 exit_group = fault->registers.cs == kCode64 ? kExitGroup : kExitGroup32;
-  if (system_call == exit_group && is_in_handler(slot)) {
+  struct call call = {context, &slot->work};
+  if (system_call == exit_group && is_in_handler(slot) && !has_gone_on(&call, task)) {
     struct crash_report report = {.signal = fault->signal.number,
                                   .code = fault->signal.code,
                                   .exited = 1,
                                   .exit_status = (__u32)task->exit_code >> 8 & 255};
-    struct call call = {context, &slot->work};
     const int whole = task->mm && may_report(task);
     report_fault(context, slot, whole);
     if (whole && report.signal == kAbort)

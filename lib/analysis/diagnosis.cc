@@ -143,8 +143,7 @@ const v1::Fault* confirmed_fault(Inquiry& inquiry, const v1::Trigger& trigger) {
   if (!fault || !trigger.has_fault()) return nullptr;
   const Sample* last = handler_sample(inquiry);
   // Another thread has got the signal, and this one may have gone on since.
-  if (last == nullptr || fault->thread->tid != trigger.tid() || trigger.has_exit_status())
-    return &trigger.fault();
+  if (last == nullptr || fault->thread->tid != trigger.tid()) return &trigger.fault();
   const decode::Stack& stack = inquiry.unwinder().unwind_user(*last);
   const bool recovered = stack.end == decode::Stack::End::kComplete && !last->user_stack.empty() &&
                          !frames_of_handler(stack, *fault);
@@ -159,7 +158,12 @@ void add_diagnosis(Inquiry& inquiry, Report& report) {
   };
   if (!report.has_fault() || !recording.fault_sample) {
     const Sample* sample = recording.trigger_sample ? &*recording.trigger_sample : nullptr;
-    if (trigger.has_exit_status()) return add(describe_handler(trigger));
+    if (trigger.has_exit_status()) {
+      return add(fmt::format(trigger.has_fault()
+                                 ? fmt::runtime("It had recovered from an earlier {}.")
+                                 : fmt::runtime("It was handling {}, whose place is not known."),
+                             trigger.signal_name()));
+    }
     return add(explain(inquiry,
                        {sample, trigger.signal(), trigger.signal_code(), trigger.signal_details()},
                        report));

@@ -31,6 +31,8 @@ std::string why(const v1::Trigger& trigger) {
 
 std::string crashed(const Report& report) {
   const v1::Trigger& trigger = report.trigger();
+  if (trigger.has_exit_status() && !report.has_fault())
+    return fmt::format("{} exited with status {}", who(report), trigger.exit_status());
   const int signal = report.has_fault() ? report.fault().signal() : trigger.signal();
   std::string text = fmt::format("{} {} {}", who(report), trigger.handled() ? "got" : "died of",
                                  signal_name(signal));

@@ -84,6 +84,12 @@ def test_an_exit_after_a_fault_that_was_survived_is_no_crash(daemon, deaths):
     assert finish(deaths, "recovers-then-exits") not in triggered_pids(daemon)
 
 
+def test_nor_is_it_blamed_where_the_stack_looks_as_if_its_handler_ran(daemon, deaths):
+    pid = finish(deaths, "recovers-then-exits-by-a-jump")
+    assert pid not in triggered_pids(daemon) or opening(triggered(daemon, pid))[:2] == [
+        f"deaths (pid {pid}) exited with status 1", "It had recovered from an earlier SIGSEGV."]
+
+
 @pytest.mark.parametrize("how", ["overflows", "overflows-with-a-handler", "overflows-in-a-thread"])
 def test_an_overflow_has_its_stack(die, how):
     crash = die(how)

@@ -17,6 +17,8 @@ constexpr std::uint64_t kBytesPerSecond = 64 * kKiB;
 // For a snapshot of its crash to ask for it.
 constexpr Duration kKeptAfterExit = 10s;
 
+bool is_saved(const CodeHandle& code) { return code && code->problem.empty(); }
+
 }  // namespace
 
 JitMaps::JitMaps(Loop& loop, RingClock& clock, Tracker& tracker, const PrivacyRules& privacy,
@@ -46,10 +48,11 @@ void JitMaps::look(Key key) {
   ask(*process, [this, key, send = inbox_.sender()](const CodeHandle& code) {
     send([this, key, code] {
       Watched& entry = watched_.at(key);
-      if (code->problem.empty()) entry.copy = code;
+      if (is_saved(code)) entry.copy = code;
       entry.interval = std::min(2 * entry.interval, kLongestInterval);
-      entry.timer.start(entry.interval + std::chrono::seconds{code->size / kBytesPerSecond},
-                        [this, key] { look(key); });
+      entry.timer.start(
+          entry.interval + std::chrono::seconds{(code ? code->size : 0) / kBytesPerSecond},
+          [this, key] { look(key); });
     });
   });
 }
@@ -69,7 +72,7 @@ void JitMaps::secure(const Process& process, CodeCache::Done done) {
   const auto watched = watched_.find({process.pid, process.born_ns});
   ask(process,
       [done = std::move(done), copy = watched != watched_.end() ? watched->second.copy : nullptr](
-          const CodeHandle& code) { done(code->problem.empty() || !copy ? code : copy); });
+          const CodeHandle& code) { done(is_saved(code) || !copy ? code : copy); });
 }
 
 }  // namespace itrace

@@ -190,6 +190,12 @@ int main(int argc, char** argv) {
        [] {
          recover_from_fault(SA_NODEFER);
          below_a_buffer([] { _exit(1); });
+         sink = 1;
+       }},
+      {"recovers-then-exits-by-a-jump",
+       [] {
+         recover_from_fault(SA_NODEFER);
+         below_a_buffer([] { _exit(1); });
        }},
       {"overflows", [] { descend(0); }},
       {"overflows-with-a-handler",
