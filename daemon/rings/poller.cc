@@ -68,7 +68,7 @@ void Poller::react(const Notifiers& notices, std::uint64_t& seen, std::vector<st
   const std::uint64_t head = ring.head();
   for (std::uint64_t at = std::max(std::exchange(seen, head), ring.tail()); at < head;
        at += record_.size()) {
-    const std::size_t size = header_of(ring.data().subspan(at % ring.data().size())).size;
+    const std::size_t size = size_at(ring.data(), at);
     if (size < sizeof(perf_event_header)) return;
     record_.clear();
     read_forward(ring.data(), at, at + size, record_);

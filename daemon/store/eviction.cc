@@ -110,7 +110,7 @@ Indexes full_order(const std::vector<Tenant>& snapshots) {
   return order;
 }
 
-Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service) {
+Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service, bool by_hand) {
   const Indexes own = owned_by(snapshots, service);
   if (own.empty()) return full_order(snapshots);
   if (own.size() == 1) {
@@ -120,6 +120,7 @@ Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service
   }
   Indexes order = surplus_of(snapshots, own);
   if (snapshots[own.back()].removable) order.push_back(own.back());  // The new one succeeds it.
+  if (by_hand && snapshots[own.front()].removable) order.push_back(own.front());
   return order;
 }
 

@@ -32,8 +32,10 @@ void merge_old_services(std::vector<Tenant>& snapshots);
 std::vector<std::size_t> over_share(const std::vector<Tenant>& snapshots, std::size_t service,
                                     std::uint64_t bytes, std::uint64_t room);
 
-// Everything that may go when a new snapshot of `service` does not fit.
-std::vector<std::size_t> eviction_order(const std::vector<Tenant>& snapshots, std::size_t service);
+// Everything that may go when a new snapshot of `service` does not fit. Its own first one goes
+// last of all, and only if the new one was asked for by hand.
+std::vector<std::size_t> eviction_order(const std::vector<Tenant>& snapshots, std::size_t service,
+                                        bool by_hand = false);
 
 // The surplus of all services, taking from the largest at each turn.
 std::vector<std::size_t> surplus_order(const std::vector<Tenant>& snapshots);

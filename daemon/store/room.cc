@@ -9,6 +9,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/snapshot/kinds.h"
 
 namespace itrace {
 namespace {
@@ -148,7 +149,10 @@ Result<> Room::make_room(const Turn& turn, const Demand& demand) {
   const Census all = census(turn, demand.service.value_or(""));
   const std::vector<std::size_t> surplus = surplus_order(all.tenants);
   const std::set<std::size_t> spare{surplus.begin(), surplus.end()};
-  const auto order = demand.service ? eviction_order(all.tenants, 0) : surplus;
+  const auto order =
+      demand.service
+          ? eviction_order(all.tenants, 0, *demand.service == name_of(TriggerKind::kManual))
+          : surplus;
   const Rank reach = demand.needed ? Rank::kRunning : Rank::kExited;
   // Evict nothing for a write that cannot fit anyway.
   if (!frees_enough(all, order, reach, lacking())) return no_room(demand.bytes);

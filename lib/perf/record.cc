@@ -103,8 +103,8 @@ std::optional<SampleParts> parse_sample(const perf_event_attr& attr, Bytes recor
   if (has(PERF_SAMPLE_STACK_USER)) {
     parts.stack_field = position();
     const Bytes room = fields.take(word());
-    if (room.size() % kWord != 0) return std::nullopt;
-    if (!room.empty()) parts.stack = room.first(std::min(room.size(), word()));
+    // Its size is odd where it ends with the address space, as a 32-bit program's can.
+    if (!room.empty()) parts.stack = room.first(std::min(room.size() / kWord * kWord, word()));
   }
   // Only where nothing lies between, as in this daemon's events.
   if (has(PERF_SAMPLE_CGROUP) && fields.rest().size() == kWord) parts.cgroup_id = word();

@@ -40,10 +40,9 @@ std::size_t walk(Bytes ring, std::uint64_t head, const perf_event_attr* attr, co
   std::uint64_t event_id = 0;
   std::size_t distance = 0;
   while (distance < held) {
-    // Records are multiples of 8 bytes, so a header never straddles.
     const std::size_t start = (head + distance) & (ring.size() - 1);
-    const std::size_t size = header_of(ring.subspan(start)).size;
-    if (size % 8 != 0 || size > held - distance) break;
+    const std::size_t size = size_at(ring, start);
+    if ((size != 0 && size < sizeof(perf_event_header)) || size > held - distance) break;
     Bytes record;
     if (size != 0 && size <= ring.size() - start) {
       record = ring.subspan(start, size);
@@ -64,6 +63,14 @@ std::size_t walk(Bytes ring, std::uint64_t head, const perf_event_attr* attr, co
 }
 
 }  // namespace
+
+std::size_t size_at(Bytes ring, std::uint64_t position) {
+  const auto byte = [&](std::size_t index) {
+    return std::size_t{
+        ring[(position + offsetof(perf_event_header, size) + index) & (ring.size() - 1)]};
+  };
+  return byte(0) | byte(1) << 8;
+}
 
 void read_forward(Bytes ring, std::uint64_t tail, std::uint64_t head, std::string& out) {
   const std::size_t size = std::min<std::uint64_t>(head - tail, ring.size());

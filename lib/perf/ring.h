@@ -8,6 +8,9 @@
 
 namespace itrace {
 
+// Of the record there. Not every size is a multiple of 8, so even a header may straddle the end.
+std::size_t size_at(Bytes ring, std::uint64_t position);
+
 // Appends the bytes from `tail` to `head` of a forward ring.
 void read_forward(Bytes ring, std::uint64_t tail, std::uint64_t head, std::string& out);
 

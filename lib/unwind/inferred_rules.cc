@@ -62,6 +62,12 @@ std::vector<FrameRule> infer_rules(const x86::Code& code, std::uint64_t address,
        {x86::shape_by_epilogue(code, address), x86::shape_by_prologue(code, address)}) {
     if (shape) rules.push_back(rule_of(*shape, code.is_64_bit));
   }
+  if (code.start != 0) return rules;
+  for (x86::Code guess = code; const std::uint64_t start : x86::likely_starts(code, address)) {
+    guess.start = start;
+    if (const auto shape = x86::shape_by_prologue(guess, address))
+      rules.push_back(rule_of(*shape, code.is_64_bit));
+  }
   return rules;
 }
 

@@ -220,6 +220,22 @@ std::optional<FrameShape> shape_by_prologue(const Code& code, std::uint64_t addr
                  });
 }
 
+std::vector<std::uint64_t> likely_starts(const Code& code, std::uint64_t address) {
+  constexpr std::uint64_t kAlignment = 16;
+  constexpr std::uint64_t kFarthest = 512;
+  std::vector<std::uint64_t> starts;
+  for (std::uint64_t at = (address - 1) / kAlignment * kAlignment; address - at < kFarthest;
+       at -= kAlignment) {
+    const auto first = decode(code.from(at), code.is_64_bit);
+    if (first && (first->is(ZYDIS_MNEMONIC_PUSH, ZYDIS_OPERAND_TYPE_REGISTER) ||
+                  first->is(ZYDIS_MNEMONIC_ENDBR64) ||
+                  (first->is(ZYDIS_MNEMONIC_SUB, ZYDIS_OPERAND_TYPE_REGISTER) &&
+                   first->operands[0].reg.value == ZYDIS_REGISTER_RSP)))
+      starts.push_back(at);
+  }
+  return starts;
+}
+
 bool ends_thread(const Code& code, std::uint64_t address) {
   constexpr int kLongest = 6;
   for (int count = 0; count < kLongest; ++count) {

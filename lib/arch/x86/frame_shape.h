@@ -38,6 +38,8 @@ struct Code {
 std::optional<FrameShape> shape_by_epilogue(const Code& code, std::uint64_t address);
 // By following it from the function's start to `address`, for a function that never returns.
 std::optional<FrameShape> shape_by_prologue(const Code& code, std::uint64_t address);
+// Places before `address` that look like the start of a function, nearest first.
+std::vector<std::uint64_t> likely_starts(const Code& code, std::uint64_t address);
 // Whether the code at a return address only ends its thread, as after the first call of one.
 bool ends_thread(const Code& code, std::uint64_t address);
 // Whether it is the 64-bit return from a signal handler.

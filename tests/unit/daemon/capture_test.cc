@@ -121,6 +121,24 @@ TEST(Ring, SamplesSurviveTheWordThatAnExitingTaskWritesTooMany) {
   });
 }
 
+TEST(Ring, SamplesOfOddSizesHideNoOthers) {
+  check([] {
+    BackwardRing ring{std::string(kPageSize, '\0')};
+    const std::size_t count = any(10, 200);
+    for (std::size_t time = 0; time < count; ++time) ring.write(sample(time, any(1, 100), 1));
+    std::vector<std::uint8_t> out(ring.bytes.size());
+    const BackwardCopy copy = copy_backward(bytes_of(ring.bytes), ring.head, stack_attr(),
+                                            PERF_RECORD_SAMPLE, out, [&] { return ring.head; });
+    std::vector<std::uint64_t> times;
+    for_each_record(copy.records, [&](Bytes record) {
+      RC_ASSERT(record.size() % 8 == 0U);
+      times.push_back(origin_of(record).time);
+    });
+    RC_ASSERT(times.size() >= 10U);
+    RC_ASSERT(times.back() == count - 1 && times.front() == count - times.size());
+  });
+}
+
 TEST(Ring, AForwardReadGivesTheBytesBetweenTailAndHead) {
   check([] {
     std::string ring(std::size_t{8} << any(0, 8), '\0');

@@ -361,6 +361,12 @@ TEST_F(StoreTest, ThreadsShareItSafely) {
   reader.join();
 }
 
+TEST(Eviction, OnlyASnapshotByHandDisplacesTheFirstOfItsKind) {
+  const std::vector<Tenant> two(2, {.service = 0, .bytes = 1, .removable = true});
+  EXPECT_THAT(eviction_order(two, 0), testing::ElementsAre(1));
+  EXPECT_THAT(eviction_order(two, 0, true), testing::ElementsAre(1, 0));
+}
+
 TEST(Eviction, NeverTakesWhatIsProtected) {
   EXPECT_TRUE(
       rc::check([](const std::vector<std::tuple<std::uint8_t, std::uint16_t, bool>>& drawn) {
