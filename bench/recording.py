@@ -116,6 +116,27 @@ def storm(folder: Path) -> None:
         report("most private memory", max(memory), "MiB")
 
 
+def faults(folder: Path) -> None:
+    """Cost to a fault that its program recovers from, and to a context switch"""
+    program = compile_program("faults.c", folder)
+
+    def measure() -> tuple[float, float]:
+        pipe = run("taskset", "-c", CPUS[-1], "perf", "bench", "-f", "simple", "sched", "pipe", "-l",
+                   100000)
+        return float(run(program)) / 1000, 5 * float(pipe)
+
+    def recorded() -> tuple[float, float]:
+        with Daemon(folder / "daemon", NO_PT) as daemon:
+            settle(daemon)
+            return measure()
+
+    bare, ours = interleave(5, measure, recorded)
+    for index, (what, limit) in enumerate([("fault", 5), ("switch", None)]):
+        report(f"a {what} with no recorder", [times[index] for times in bare], "us")
+        report("  added by itraced", [a[index] - b[index] for a, b in zip(ours, bare)], "us",
+               at_most=limit)
+
+
 def race_perf(folder: Path, config: str, rounds: int, at_most: float | None) -> None:
     sizes: list[float] = []
 

@@ -217,6 +217,9 @@ static __always_inline void report_death(struct call* call, struct task_struct* 
     const __u64 above = task->sas_ss_sp + task->sas_ss_size - record->registers.sp;
     keep_surroundings(call, above <= task->sas_ss_size ? above : kStackReach);
     if (aborted) keep_last_words(call, record->registers.ip, record->registers.sp);
+    // The daemon has no 32-bit vdso of its own to save.
+    if (record->registers.cs != kCode64)
+      keep(call, (__u64)BPF_CORE_READ(task, mm, context.vdso), 2ULL * kPage);
     if (bpf_ktime_get_ns() - task->group_leader->start_time < 10 * kSecond) list_files(call);
     record->count = (__u64)task->signal->nr_threads - 1;
   }
@@ -279,6 +282,7 @@ int at_sending(struct bpf_raw_tracepoint_args* context) {
     bpf_map_update_elem(&dying, &pid, &entry, BPF_ANY);
     call.work->record.pid = pid;
     call.work->record.tid = 0;
+    call.work->record.birth = entry.start_time;
     call.work->record.count = (__u64)BPF_CORE_READ(target, signal, nr_threads);
     emit(&call, kLastDeath, 0);
   }
@@ -304,18 +308,19 @@ int at_sending(struct bpf_raw_tracepoint_args* context) {
 // A thread's kernel stack can be had only until it is woken to die.
 SEC("tp_btf/sched_waking")
 int at_waking(__u64* context) {
-  enum { kMostFrames = 48 };
+  enum { kMostFrames = 48, kOnItsWayOut = 0x404 };  // PF_SIGNALED and PF_EXITING.
   struct task_struct* task = bpf_get_current_task_btf();
   if (!(task->signal->flags & kGroupExit)) return 0;
   struct task_struct* sleeper = (struct task_struct*)context[0];
   const __u32 index = 1;
   struct call call = {context, bpf_map_lookup_elem(&works, &index)};
-  if (!call.work || sleeper->tgid != task->tgid) return 0;
+  if (!call.work || sleeper->tgid != task->tgid || (sleeper->flags & kOnItsWayOut)) return 0;
   const struct dying* entry = find_dying(task);
   if (!entry || entry->threads >= kLastMostThreads) return 0;
   const long size = bpf_get_task_stack(sleeper, call.work->data, 8 * kMostFrames, 0);
   call.work->record.pid = task->tgid;
   call.work->record.tid = sleeper->pid;
+  call.work->record.birth = entry->start_time;
   if (size > 0) emit(&call, kLastSleep, (__u64)size);
   return 0;
 }

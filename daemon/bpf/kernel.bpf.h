@@ -62,6 +62,10 @@ struct maple_tree {
   void* ma_root;
 } KERNEL_TYPE;
 
+typedef struct {
+  void* vdso;
+} KERNEL_TYPE mm_context_t;
+
 struct mm_struct {
   unsigned long flags;
   struct maple_tree mm_mt;
@@ -70,6 +74,7 @@ struct mm_struct {
   unsigned long arg_end;
   unsigned long env_end;
   struct file* exe_file;
+  mm_context_t context;
 } KERNEL_TYPE;
 
 struct vm_area_struct {

@@ -70,12 +70,13 @@ struct last_file {
   __u32 generation;
 };
 
-// Fields that its kind does not name hold nonsense. `size` bytes of data follow.
+// Beyond `birth`, fields that its kind does not name hold nonsense. `size` bytes of data follow.
 struct last_record {
   __u32 kind;
   __u32 size;
   __s32 pid;
   __s32 tid;
+  __u64 birth;  // Tells the process from others with its pid.
   __u64 address;
   __u64 count;
   __u64 age_ns;

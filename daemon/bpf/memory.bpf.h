@@ -121,6 +121,7 @@ static __always_inline int begin_work(struct work* work, struct task_struct* tas
   struct mm_struct* mm = task->mm;
   work->record.pid = task->tgid;
   work->record.tid = task->pid;
+  work->record.birth = task->group_leader->start_time;
   work->mm = (__u64)BPF_CORE_READ(task, mm);
   work->area.last = 0;
   work->budget = kMostBytes;

@@ -56,6 +56,7 @@ struct MappedFile {
   std::int32_t pid = 0;           // May have exited, or called exec.
   std::uint64_t start = 0;
   std::uint64_t end = 0;
+  std::uint64_t offset = 0;
   std::uint32_t uid = 0;  // The process's, as last seen.
   std::uint32_t gid = 0;
   // Its living ancestors, nearest first: their roots are tried if the process has gone.

@@ -40,6 +40,7 @@ Order open_order(const Job& job, std::uint32_t slot) {
   order.mapped_at_ns = file.mapped_at_ns;
   order.start = file.start;
   order.end = file.end;
+  order.offset = file.offset;
   order.pid = file.pid;
   order.uid = file.uid;
   order.gid = file.gid;

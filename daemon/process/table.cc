@@ -245,7 +245,8 @@ void ProcessTable::map_region(Process& process, Region region, FileKey key) {
     ++next_ticket_;
   }
   if (inode != 0) {
-    news_.unsaved[place].mappers.push_back({process.pid, region.time_ns, region.start, region.end});
+    news_.unsaved[place].mappers.push_back(
+        {process.pid, region.time_ns, region.start, region.end, region.offset});
   }
   region.file = file;
   process.add_region(std::move(region));

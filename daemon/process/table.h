@@ -26,15 +26,15 @@ class ProcessTable {
   struct Unsaved {
     struct Mapper {
       std::int32_t pid;
-      std::uint64_t time_ns, start, end;
+      std::uint64_t time_ns, start, end, offset;
     };
     std::shared_ptr<CodeFile> file;
     std::vector<Mapper> mappers;
 
     static Unsaved of(const Process& process, const Region& region) {
-      return {
-          region.file,
-          {{process.pid, std::max(region.time_ns, process.start_ns), region.start, region.end}}};
+      return {region.file,
+              {{process.pid, std::max(region.time_ns, process.start_ns), region.start, region.end,
+                region.offset}}};
     }
   };
   // What the changes so far leave for the table's owner to do.

@@ -110,9 +110,13 @@ const PerfEvent* Group::crash_leader() const {
 }
 
 bool Group::has_spec(const GroupSpec& spec) const {
-  return std::equal(
-      events_.begin(), events_.end(), spec.begin(), spec.end(),
-      [](const PerfEvent& event, const EventSpec& wanted) { return event.spec() == wanted; });
+  return std::equal(events_.begin(), events_.end(), spec.begin(), spec.end(),
+                    [](const PerfEvent& event, EventSpec wanted) {
+                      // Frame-pointer chains are not worth the history of a ring that was opened
+                      // without them.
+                      wanted.attr.exclude_callchain_user = event.spec().attr.exclude_callchain_user;
+                      return event.spec() == wanted;
+                    });
 }
 
 std::uint64_t Group::mapped_bytes() const {

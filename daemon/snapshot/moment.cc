@@ -8,9 +8,6 @@
 namespace itrace {
 namespace {
 
-// Beyond this an address may say something about the process's data.
-constexpr std::uint64_t kNullRegion = 0x10000;
-
 struct Event {
   const char* name;
   std::uint64_t id;
@@ -48,7 +45,7 @@ void add_sample(HistoryBuilder& builder, const Event& event, const v1::Trigger& 
 }
 
 void withhold(v1::SignalDetails& details) {
-  if (details.address() >= kNullRegion) details.clear_address();
+  details.clear_address();
   details.clear_mapping();
 }
 

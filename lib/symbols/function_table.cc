@@ -9,9 +9,11 @@
 namespace itrace::decode {
 namespace {
 
-// Lower is better: write over __write, and free over cfree.
+// Lower is better: write over __write, and free over cfree. The vdso's plain names are libc's too.
 auto preference(const RawSymbol& symbol) {
-  return std::tuple{!symbol.sized, symbol.name.find_first_not_of('_'), symbol.binding,
+  const std::size_t underscores =
+      symbol.name.starts_with("__vdso_") ? 0 : symbol.name.find_first_not_of('_');
+  return std::tuple{!symbol.sized, underscores, symbol.binding,
                     symbol.name.substr(0, symbol.name.find('@')).size()};
 }
 

@@ -1,11 +1,14 @@
 #include "lib/symbols/symbol_index.h"
 
+#include <elf.h>
 #include <algorithm>
 #include <set>
 
 namespace itrace::decode {
 
 namespace {
+
+constexpr std::size_t kMaxInner = 256;
 
 // Code is saved from memory only where no file is mapped. A file whose place it has taken may yet
 // be its source.
@@ -42,10 +45,34 @@ SymbolIndex::SymbolIndex(const Recording& recording)
 Place SymbolIndex::user(const Process& process, AddressSpace space, std::uint64_t address) const {
   const Segment* segment = space.find(address);
   if (segment != nullptr && describes(*segment, process, address)) {
-    return {segment, of(*segment->file), segment->offset_of(address)};
+    const Bytes file = segment->file->bytes();
+    if (file.empty() || text_of(file).starts_with(ELFMAG))
+      return {segment, of(*segment->file), segment->offset_of(address)};
+    const Inner& inner = inner_of(*segment);
+    return {segment, inner.symbols.get(), segment->offset_of(address) - inner.start};
   }
   const auto jit = jit_maps_.find(&process);
   return {segment, jit != jit_maps_.end() ? jit->second.get() : nullptr, address, true};
+}
+
+// Its header is on the nearest page before its code that has one.
+const SymbolIndex::Inner& SymbolIndex::inner_of(const Segment& segment) const {
+  const Bytes file = segment.file->bytes();
+  const std::lock_guard lock{inner_mutex_};
+  const auto [entry, is_new] = inner_.try_emplace({segment.file, segment.file_offset});
+  Inner& inner = entry->second;
+  if (!is_new || inner_.size() > kMaxInner) return inner;
+  inner.start = std::min<std::uint64_t>(segment.file_offset, file.size()) / kPageSize * kPageSize;
+  while (inner.start != 0 && !text_of(file.subspan(inner.start)).starts_with(ELFMAG))
+    inner.start -= kPageSize;
+  // Linkers put the section headers last.
+  const Bytes rest = file.subspan(inner.start);
+  const auto header = load<Elf64_Ehdr>(rest, 0);
+  const std::uint64_t size = header.e_shoff + std::uint64_t{header.e_shnum} * header.e_shentsize;
+  if (inner.start != 0 && size <= rest.size())
+    inner.symbols =
+        SymbolFile::elf_image(std::string{text_of(rest.first(size))}, segment.file->path());
+  return inner;
 }
 
 Bytes SymbolIndex::code(const Process& process, AddressSpace space, std::uint64_t address) const {

@@ -40,10 +40,20 @@ class SymbolIndex {
     std::unique_ptr<SymbolFile> symbols;
   };
 
+  // A library that is mapped from inside an archive.
+  struct Inner {
+    std::uint64_t start = 0;
+    std::unique_ptr<SymbolFile> symbols;
+  };
+
+  const Inner& inner_of(const Segment& segment) const;
+
   const Recording& recording_;
   mutable std::deque<Slot> files_;  // By CodeFile::index().
   std::map<const Process*, std::unique_ptr<SymbolFile>> jit_maps_;
   std::unique_ptr<SymbolFile> kernel_;
+  mutable std::mutex inner_mutex_;
+  mutable std::map<std::pair<const CodeFile*, std::uint64_t>, Inner> inner_;
 };
 
 }  // namespace itrace::decode

@@ -3,6 +3,7 @@
 #include <dwarf.h>
 
 #include <array>
+#include <span>
 
 namespace itrace::decode {
 namespace {
@@ -34,17 +35,19 @@ FrameRule rule_of(const x86::FrameShape& shape, bool is_64_bit) {
   return rule;
 }
 
-// The stack pointer is at the kernel's ucontext_t.
-FrameRule signal_rule() {
-  constexpr std::array<unsigned, kDwarfRegisters> kOrder{8, 9, 10, 11, 12, 13, 14, 15, 5,
-                                                         4, 6, 3,  1,  0,  2,  7,  16};
+// By the order of the kernel's struct sigcontext.
+FrameRule signal_rule(std::int64_t offset, bool is_64_bit) {
+  constexpr std::array<unsigned, 17> kOrder64{8, 9, 10, 11, 12, 13, 14, 15, 5,
+                                              4, 6, 3,  1,  0,  2,  7,  16};
+  // 9 stands for those that have no number.
+  constexpr std::array<unsigned, 11> kOrder32{7, 6, 5, 4, 3, 2, 1, 0, 9, 9, 8};
   FrameRule rule;
-  rule.base_register = 7;
-  rule.base_offset = 40;
-  rule.return_register = 16;
+  rule.base_register = is_64_bit ? 7 : 4;
+  rule.base_offset = offset;
+  rule.return_register = is_64_bit ? 16 : 8;
   rule.signal_frame = true;
-  for (const unsigned number : kOrder)
-    rule.saved.push_back({number, 8 * std::ssize(rule.saved), {}});
+  for (const unsigned number : is_64_bit ? std::span<const unsigned>{kOrder64} : kOrder32)
+    rule.saved.push_back({number, (is_64_bit ? 8 : 4) * std::ssize(rule.saved), {}});
   return rule;
 }
 
@@ -52,7 +55,8 @@ FrameRule signal_rule() {
 
 std::vector<FrameRule> infer_rules(const x86::Code& code, std::uint64_t address,
                                    bool is_return_address) {
-  if (code.is_64_bit && x86::is_signal_return(code.from(address))) return {signal_rule()};
+  if (const auto offset = x86::signal_return(code.from(address), code.is_64_bit))
+    return {signal_rule(*offset, code.is_64_bit)};
   std::vector<FrameRule> rules;
   if (is_return_address && x86::ends_thread(code, address)) {
     rules.emplace_back().outermost = true;

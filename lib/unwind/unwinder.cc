@@ -27,7 +27,8 @@ std::string StackFrame::name() const {
     return function->name().substr(0, function->name().find(".cold", 1));
   if (function != nullptr) return function->name();
   if (kernel) return "[kernel]";
-  if (place.segment == nullptr || place.is_made) return "[unknown]";
+  if (place.segment == nullptr || (place.is_made && place.segment->file->path() != "[vdso]"))
+    return "[unknown]";
   const std::string file = printable(base_name(place.segment->file->path()));
   return file.starts_with('[') ? file : "[" + file + "]";
 }
@@ -102,7 +103,7 @@ std::optional<std::uint64_t> Unwinder::call_before(const Sample& sample,
   if (segment == nullptr || !segment->executable) return std::nullopt;
   const std::size_t length = std::min(kLongestCall, state.ip() - segment->start);
   const Bytes code = symbols_.code(process, space, state.ip() - length);
-  if (code.size() < length || x86::is_signal_return(code.subspan(length))) return 0;
+  if (code.size() < length || x86::signal_return(code.subspan(length), state.is_64_bit())) return 0;
   return x86::call_before(code.first(length), state.ip(), state.is_64_bit());
 }
 

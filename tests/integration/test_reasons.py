@@ -133,6 +133,16 @@ def test_code_in_the_place_of_a_library_has_its_names_only_if_it_is_a_copy(die, 
         ("[unknown]", False), ("call", True)]
 
 
+def test_a_library_inside_another_file_has_its_names(die, scratch):
+    (scratch / "inner.c").write_text("void inside(void) { *(volatile int*)0 = 1; }")
+    library = compile_program(scratch / "inner.c", scratch / "inner.so", "-shared", "-fPIC")
+    (offset,) = re.findall(r"(\w+) T inside", run("nm", library).stdout)
+    (scratch / "app.zip").write_bytes(b"PK".ljust(8192) + library.read_bytes() + bytes(9000))
+    frames = report(die("archived-code", scratch / "app.zip", offset))["stack"]["frames"]
+    assert [frame["function"] for frame in frames[:2]] == ["inside", "call"]
+    assert frames[0]["file"].endswith("inner.c")
+
+
 def test_the_sender_of_a_signal_is_named(daemon, deaths, scratch):
     with ready(deaths, "sleepers") as process:
         sender = finish(shutil.copy("/bin/sh", scratch / "watchdog"), "-c",
@@ -154,7 +164,7 @@ def test_every_thread_has_its_stacks_though_it_slept_throughout(start_daemon, de
         frames = other["stack"]["frames"]
         assert other["state"] == "blocked"
         assert "sleep_for_ever" in [frame["function"] for frame in frames]
-        assert any(frame.get("kernel") and "pause" in frame["function"] for frame in frames)
+        assert any(frame.get("kernel") and "pause" in frame["function"] for frame in frames), frames
 
 
 def test_memory_is_saved_only_where_a_core_would_have_it_and_never_the_environment(die):

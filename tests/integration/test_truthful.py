@@ -75,7 +75,7 @@ def test_a_crash_holds_nothing_of_its_pids_previous_owner(start_daemon, scratch)
 
 
 @pytest.mark.parametrize("sent, diagnosis", [
-    (signal.SIGABRT, "The signal was sent by this process or another: which is not known."),
+    (signal.SIGABRT, r"The signal was sent by python3 \(pid \d+, uid 0\)\."),
     (signal.SIGTERM, "It called abort."),
 ])
 def test_a_signal_that_finds_a_thread_in_malloc_does_not_blame_the_heap(start_daemon, scratch, sent,
@@ -88,7 +88,8 @@ def test_a_signal_that_finds_a_thread_in_malloc_does_not_blame_the_heap(start_da
             time.sleep(0.05)
             process.send_signal(sent)
             process.wait()
-        assert report(triggered(daemon, process.pid))["diagnosis"] == [diagnosis]
+        (said,) = report(triggered(daemon, process.pid))["diagnosis"]
+        assert re.fullmatch(diagnosis, said)
 
 
 def test_the_allocators_own_abort_is_still_told(start_daemon, scratch):

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,28 @@ def as_perf_knows(ours, theirs):
     return stacks
 
 
+def aliases(data):
+    """For each name of a function that has several, the same one of them, by nm."""
+    listings = [Path("/proc/kallsyms").read_text()]
+    for build_id, path in re.findall(r"(\w+) +(/.*)", run("perf", "buildid-list", "-i", data).stdout):
+        debug = Path(f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug")
+        listings.append(run("nm", debug if debug.exists() else path).stdout
+                        or run("nm", "-D", path).stdout)
+    chosen = {}
+    for listing in listings:
+        first = {}
+        for address, name in re.findall(r"^(\w+) [TtWw] ([^@\s]+)", listing, re.MULTILINE):
+            chosen[name] = first.setdefault(address, chosen.get(name, name))
+    return chosen
+
+
+def renamed(stacks, names):
+    result = collections.Counter()
+    for stack, count in stacks.items():
+        result[tuple(names.get(name, name) for name in stack)] += count
+    return result
+
+
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -static-pie", "-O0 -no-pie"])
 def test_dwarf_stacks_match_perf(scratch, flags):
     data = record(scratch, compile_program("stacks.cc", scratch / "stacks", *flags.split()), "60")
@@ -73,7 +96,9 @@ def test_dwarf_stacks_match_perf(scratch, flags):
     whole = collections.Counter({stack: count for stack, count in theirs.items()
                                  if "main" in stack or "start_thread" in stack
                                  or "work::all" in stack and stack[0] == "?"})
-    same = whole & as_perf_knows(ours, theirs)
+    names = aliases(data)
+    whole = renamed(whole, names)
+    same = whole & renamed(as_perf_knows(ours, theirs), names)
     print(f"perf unwound {whole.total()} of {theirs.total()}; {same.total()} match")
     assert whole.total() > 300
     assert same.total() >= 0.99 * whole.total(), (whole - same).most_common(5)

@@ -60,6 +60,7 @@ std::optional<MappedFile> CodeFetcher::choose_mapper(const ProcessTable::Unsaved
     file.pid = process->living_tid();
     file.start = mapper->start;
     file.end = mapper->end;
+    file.offset = mapper->offset;
     // A scan sees what is mapped now, whenever that began. A second try must not take a file that
     // has been overwritten since.
     const bool scanned =

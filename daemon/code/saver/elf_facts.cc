@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <vector>
+#include "lib/base/mapping.h"
 
 namespace itrace::code {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr std::size_t kMaxHeaders = 1024;
 constexpr std::size_t kMaxNoteSegments = 16;
 constexpr std::uint64_t kMaxNoteBytes = 64 * kKiB;
+constexpr std::uint64_t kFarthestHeader = 32 * kMiB;
 
 // Short if the file ends first.
 Result<std::vector<std::uint8_t>> read_at(int fd, std::uint64_t offset, std::size_t size) {
@@ -76,7 +78,7 @@ bool read_build_id(Bytes notes, std::uint64_t offset, std::uint64_t alignment, A
   return false;
 }
 
-Result<> read_elf_facts(int fd, Answer& answer) {
+Result<> read_elf_facts(int fd, std::uint64_t mapped_offset, Answer& answer) {
   constexpr std::uint8_t kOwnOrder =
       std::endian::native == std::endian::little ? ELFDATA2LSB : ELFDATA2MSB;
   ITRACE_TRY(start, read_at(fd, 0, sizeof(Elf64_Ehdr)));
@@ -84,6 +86,10 @@ Result<> read_elf_facts(int fd, Answer& answer) {
     const auto bits = load<std::uint8_t>(start, EI_CLASS);
     if (bits == ELFCLASS64) return read_headers<Elf64_Ehdr, Elf64_Phdr>(fd, start, answer);
     if (bits == ELFCLASS32) return read_headers<Elf32_Ehdr, Elf32_Phdr>(fd, start, answer);
+  }
+  for (std::uint64_t back = 0; back < std::min(mapped_offset, kFarthestHeader); back += kPageSize) {
+    ITRACE_TRY(magic, read_at(fd, mapped_offset - back, SELFMAG));
+    if (text_of(magic) == ELFMAG) return {};
   }
   return fail(ENOEXEC, "it is not an ELF file");
 }

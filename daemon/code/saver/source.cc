@@ -152,7 +152,7 @@ std::unique_ptr<Source> Source::open(Locator& locator, const Order& order, Answe
   answer.local = found->local;
   answer.by_name = order.kind == Kind::kElf && found->local && is_named(order, found->stamp);
   if (order.kind == Kind::kElf || order.kind == Kind::kVdso) {
-    if (const auto read = read_elf_facts(found->file.get(), answer); !read) {
+    if (const auto read = read_elf_facts(found->file.get(), order.offset, answer); !read) {
       answer.outcome = read.error().code == ENOEXEC ? Outcome::kUnusable : Outcome::kFailed;
       set_text(answer.problem, read.error().describe());
       return nullptr;

@@ -86,6 +86,7 @@ void LastWords::add(std::uint64_t time_ns, Bytes raw) {
   // What follows is about the end of a process, and not about this signal.
   if (survives_ || raw.size() < sizeof record + record.size) return;
   const Bytes data = raw.subspan(sizeof record, record.size);
+  distance_ns_ = std::min(distance_ns_, std::max(time_ns, time_ns_) - std::min(time_ns, time_ns_));
   switch (record.kind) {
     case kLastDeath:
       awaited_ = std::min<std::uint64_t>(record.count, kLastMostThreads);

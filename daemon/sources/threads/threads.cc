@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t kAllRings = 16 * kMiB;
 // Records come before the notice, by as long as the copying took.
 constexpr std::uint64_t kEarliestNs = 100'000'000;
+constexpr std::uint64_t kLatestNs = 2'000'000'000;
 // Each thread reports when it has had a CPU to die on. One that cannot be woken never does.
 constexpr auto kPoll = 4ms;
 constexpr auto kPatience = 500ms;
@@ -52,9 +53,8 @@ class ThreadsWitness final : public Witness {
   void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
                Task done) override {
     if (trigger.kind() != TriggerKind::kCrash && trigger.kind() != TriggerKind::kOom) return done();
-    hearings_.push_back({LastWords{trigger},
-                         trigger.pid(),
-                         trigger.time_ns() - kEarliestNs,
+    hearings_.push_back({trigger,
+                         {},
                          {},
                          std::chrono::steady_clock::now() + kPatience,
                          std::move(testimony),
@@ -64,9 +64,20 @@ class ThreadsWitness final : public Witness {
 
  private:
   struct Hearing {
-    LastWords words;
-    std::int32_t pid;
-    std::uint64_t since_ns;
+    // Those of the process that left a record nearest to the trigger, since a pid can be used
+    // again.
+    LastWords* words() {
+      const auto nearest =
+          std::min_element(by_birth.begin(), by_birth.end(), [](const auto& a, const auto& b) {
+            return a.second.distance_ns() < b.second.distance_ns();
+          });
+      return nearest != by_birth.end() && nearest->second.distance_ns() < kEarliestNs
+                 ? &nearest->second
+                 : nullptr;
+    }
+
+    v1::Trigger trigger;
+    std::map<std::uint64_t, LastWords> by_birth;
     std::map<std::uint64_t, std::uint64_t> heads;  // How far each ring has been read, by its event.
     std::chrono::steady_clock::time_point deadline;
     std::shared_ptr<Testimony> testimony;
@@ -80,9 +91,11 @@ class ThreadsWitness final : public Witness {
     search_backward(event.data(), head, event.spec().attr, [&](Bytes record, std::size_t distance) {
       if (distance > fresh) return false;
       if (header_of(record).type != PERF_RECORD_SAMPLE) return true;
-      if (origin_of(record).time < hearing.since_ns) return false;
+      const std::uint64_t time = origin_of(record).time;
+      if (time + kEarliestNs < hearing.trigger.time_ns()) return false;
+      if (time > hearing.trigger.time_ns() + kLatestNs) return true;
       const auto parts = parse_sample(event.spec().attr, record);
-      if (parts && load<last_record>(parts->raw, 0).pid == hearing.pid)
+      if (parts && load<last_record>(parts->raw, 0).pid == hearing.trigger.pid())
         found.emplace_back(distance, text_of(record));
       return true;
     });
@@ -93,7 +106,8 @@ class ThreadsWitness final : public Witness {
       const Bytes record = bytes_of(next->second);
       const auto parts = parse_sample(event.spec().attr, record);
       if (parts && next->first + overwritten <= event.data().size())
-        hearing.words.add(origin_of(record).time, parts->raw);
+        hearing.by_birth.try_emplace(load<last_record>(parts->raw, 0).birth, hearing.trigger)
+            .first->second.add(origin_of(record).time, parts->raw);
     }
   }
 
@@ -102,12 +116,14 @@ class ThreadsWitness final : public Witness {
     for (auto next = hearings_.begin(); next != hearings_.end();) {
       const auto hearing = next++;
       for (const Group* group : rings_.groups(GroupKind::kThreads)) read(group->main(), *hearing);
-      if (!hearing->words.awaits_threads() || std::chrono::steady_clock::now() > hearing->deadline)
+      const LastWords* words = hearing->words();
+      if (words == nullptr || !words->awaits_threads() ||
+          std::chrono::steady_clock::now() > hearing->deadline)
         ended.splice(ended.end(), hearings_, hearing);
     }
     if (!hearings_.empty()) timer_.start(kPoll, [this] { poll(); });
     for (Hearing& hearing : ended) {
-      hearing.words.tell(*hearing.testimony);
+      if (LastWords* words = hearing.words()) words->tell(*hearing.testimony);
       hearing.done();
     }
   }

@@ -247,10 +247,15 @@ bool ends_thread(const Code& code, std::uint64_t address) {
   return false;
 }
 
-bool is_signal_return(Bytes code) {
+std::optional<std::int64_t> signal_return(Bytes code, bool is_64_bit) {
   using namespace std::string_view_literals;
-  return text_of(code).starts_with("\x48\xc7\xc0\x0f\0\0\0\x0f\x05"sv) ||
-         text_of(code).starts_with("\xb8\x0f\0\0\0\x0f\x05"sv);
+  const std::string_view text = text_of(code);
+  if (is_64_bit && (text.starts_with("\x48\xc7\xc0\x0f\0\0\0\x0f\x05"sv) ||
+                    text.starts_with("\xb8\x0f\0\0\0\x0f\x05"sv)))
+    return 40;
+  if (!is_64_bit && text.starts_with("\x58\xb8\x77\0\0\0\xcd\x80"sv)) return 20;
+  if (!is_64_bit && text.starts_with("\xb8\xad\0\0\0\xcd\x80"sv)) return 176;
+  return std::nullopt;
 }
 
 }  // namespace itrace::x86

@@ -42,7 +42,7 @@ std::optional<FrameShape> shape_by_prologue(const Code& code, std::uint64_t addr
 std::vector<std::uint64_t> likely_starts(const Code& code, std::uint64_t address);
 // Whether the code at a return address only ends its thread, as after the first call of one.
 bool ends_thread(const Code& code, std::uint64_t address);
-// Whether it is the 64-bit return from a signal handler.
-bool is_signal_return(Bytes code);
+// If it is the return from a signal handler: how far up the stack the interrupted registers are.
+std::optional<std::int64_t> signal_return(Bytes code, bool is_64_bit);
 
 }  // namespace itrace::x86

@@ -138,6 +138,14 @@ void replace_code(bool with_copy) {
   call(reinterpret_cast<void (*)()>(function));
 }
 
+// The plugin is on the third page of its file, and its function at the offset that follows.
+void call_into_archive(const char* offset) {
+  constexpr std::size_t kCount = 4;
+  auto* image = static_cast<char*>(mmap(nullptr, kCount * kPage, PROT_READ | PROT_EXEC, MAP_PRIVATE,
+                                        open(argument, O_RDONLY), 2 * kPage));
+  call(reinterpret_cast<void (*)()>(image + strtol(offset, nullptr, 16)));
+}
+
 void keep_secrets() {
   char* hidden = spell(pages(PROT_READ | PROT_WRITE), "ghccdm,vnqcr");
   madvise(hidden, kPage, MADV_DONTDUMP);
@@ -224,6 +232,7 @@ int main(int argc, char** argv) {
       {"unloaded", [] { call(load_and_unload()); }},
       {"moved-code", [] { replace_code(true); }},
       {"made-code", [] { replace_code(false); }},
+      {"archived-code", [&] { call_into_archive(argv[3]); }},
       {"seccomp", forbid_getpriority},
       {"asserts", [] { assert(sink > 1); }},
       {"frees-twice",
