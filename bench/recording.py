@@ -121,8 +121,8 @@ def faults(folder: Path) -> None:
     program = compile_program("faults.c", folder)
 
     def measure() -> tuple[float, float]:
-        pipe = run("taskset", "-c", CPUS[-1], "perf", "bench", "-f", "simple", "sched", "pipe", "-l",
-                   100000)
+        pipe = run("taskset", "-c", CPUS[-1], "perf", "bench", "-f", "simple", "sched", "pipe",
+                   "-l", 100000)
         return float(run(program)) / 1000, 5 * float(pipe)
 
     def recorded() -> tuple[float, float]:

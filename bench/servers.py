@@ -135,7 +135,7 @@ def crash_storm(folder: Path) -> None:
             wait_for(lambda: saved({victim.pid}), "the snapshot")
         found = run(*perf_script(Path(saved({victim.pid})[0]["path"]), "-G", "-F", "pid"))
         time.sleep(3)
-        return found.split().count(str(victim.pid)) / (used.ru_utime + used.ru_stime)
+        return found.split().count(str(victim.pid)) / float(used.ru_utime + used.ru_stime)
 
     with Daemon(folder / "together") as daemon:
         settle(daemon)

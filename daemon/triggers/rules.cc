@@ -29,7 +29,7 @@ Result<RulePtr> Rules::add(TriggerConfig config) {
   if (known == rules_.end() && rules_.size() >= kMaxTriggers) {
     return fail(ENOSPC, fmt::format("there are {} triggers", kMaxTriggers), "remove one first");
   }
-  const RulePtr rule = rules_[config.name] = std::make_shared<Rule>();
+  RulePtr rule = rules_[config.name] = std::make_shared<Rule>();
   rule->config = std::move(config);
   rule->temporary = true;
   note_scopes();
@@ -69,7 +69,7 @@ bool Rules::wants_handled_signals(const std::map<std::string, TriggerConfig>& tr
     return entry.second->temporary && entry.second->config.wants_handled_signals();
   };
   const auto configured = [this](const auto& entry) {
-    const auto rule = rules_.find(entry.first);
+    auto rule = rules_.find(entry.first);
     const bool overridden =
         rule != rules_.end() ? rule->second->temporary : removed_.contains(entry.first);
     return !overridden && entry.second.wants_handled_signals();

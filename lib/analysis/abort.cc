@@ -126,7 +126,7 @@ const char* abort_reason(const std::vector<decode::StackFrame>& frames) {
 
 std::string explain_abort(Inquiry& inquiry, const Sample& sample) {
   const char* found = abort_reason(inquiry.user_stack(sample).frames);
-  const std::string reason = found != nullptr ? found : "";
+  std::string reason = found != nullptr ? found : "";
   const v1::Details& details = *inquiry.recording().details;
   const LastMemory memory{inquiry.symbols(), sample};
   // Its size comes first.

@@ -73,14 +73,15 @@ class Access {
     return is_64_bit_ ? load<std::uint64_t>(saved, 0) : load<std::uint32_t>(saved, 0);
   }
 
-  // An overrun of a buffer can run off the stack's other end, but then the stack pointer is sound.
+  // An overrun of a buffer can run off the stack's other end, but then there is stack below the
+  // address.
   bool is_overflow(std::uint64_t address) const {
     constexpr std::uint64_t kLargestFrame = 64 << 20;
     if (cause_.signal != SIGSEGV || cause_.details.mapping().protection().starts_with('r'))
       return false;
-    return address < sp_
-               ? sp_ - address <= kNearStackPointer
-               : address - sp_ < kLargestFrame && !word_at(sp_) && process_.memory_withheld.empty();
+    if (address < sp_) return sp_ - address <= kNearStackPointer;
+    return address - sp_ < kLargestFrame && sample_.user_stack.empty() &&
+           !process_.memory.has_any(sp_, address);
   }
 
   std::string explain_jump() const {

@@ -21,6 +21,11 @@ class Memory {
     return offset < piece->second.size() ? piece->second.subspan(offset) : Bytes{};
   }
 
+  bool has_any(std::uint64_t start, std::uint64_t end) const {
+    const auto next = pieces_.lower_bound(start);
+    return !from(start).empty() || (next != pieces_.end() && next->first < end);
+  }
+
  private:
   std::map<std::uint64_t, Bytes> pieces_;
 };

@@ -266,7 +266,8 @@ def test_a_setuid_crash_is_saved_as_the_kernel_would_dump_it(guest, itraced, cra
         member = "setpriv --reuid=nobody --regid=itrace --clear-groups"
         ways = [f"cat /var/lib/itraced/snapshots/{snapshot['id']}/perf.data",
                 f"itracectl get {snapshot['id']} -o -"]
-        return [guest.run(f"{member} {way} >/dev/null", check=False).returncode == 0 for way in ways]
+        return [guest.run(f"{member} {way} >/dev/null", check=False).returncode == 0
+                for way in ways]
 
     assert member_can_read(ordinary) == [True, True] and "ax" in ordinary["trigger"]["registers"]
     for_root = suid_dumpable == 2

@@ -171,14 +171,16 @@ def test_memory_is_saved_only_where_a_core_would_have_it_and_never_the_environme
     def saved(*arguments):
         crash = die("secrets", *arguments, env={"SECRET": "outer-words"})
         content = b"".join(path.read_bytes() for path in Path(crash["path"]).glob("*.*"))
-        return {word for word in ("plain", "hidden", "outer") if f"{word}-words".encode() in content}
+        return {word for word in ("plain", "hidden", "outer")
+                if f"{word}-words".encode() in content}
 
     assert saved() == {"plain"}
     assert saved("undumpable") == set()
 
 
 def test_a_program_that_dies_at_once_has_its_command_line(die, deaths):
-    assert die("asserts", "two words")["trigger"]["command_line"] == [deaths, "asserts", "two words"]
+    trigger = die("asserts", "two words")["trigger"]
+    assert trigger["command_line"] == [deaths, "asserts", "two words"]
 
 
 def test_a_fault_in_progress_outlasts_the_daemon(start_daemon, deaths):

@@ -68,7 +68,8 @@ def as_perf_knows(ours, theirs):
 def aliases(data):
     """For each name of a function that has several, the same one of them, by nm."""
     listings = [Path("/proc/kallsyms").read_text()]
-    for build_id, path in re.findall(r"(\w+) +(/.*)", run("perf", "buildid-list", "-i", data).stdout):
+    files = run("perf", "buildid-list", "-i", data).stdout
+    for build_id, path in re.findall(r"(\w+) +(/.*)", files):
         debug = Path(f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug")
         listings.append(run("nm", debug if debug.exists() else path).stdout
                         or run("nm", "-D", path).stdout)

@@ -1,1 +1,1 @@
-itrace_folder(USES daemon/loop daemon/privacy daemon/process)
+itrace_folder(USES daemon/loop daemon/privacy daemon/process lib/base)

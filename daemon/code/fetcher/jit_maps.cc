@@ -10,6 +10,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxWatched = 256;
+// The copies cannot be evicted.
+constexpr std::uint64_t kMaxKeptBytes = 64 * kMiB;
 constexpr Duration kFirstLook = 200ms;
 constexpr Duration kLongestInterval = 30s;
 // A large map is copied more seldom still.
@@ -45,14 +47,20 @@ void JitMaps::look(Key key) {
     return watched.timer.start(watched.copy ? kKeptAfterExit : 0s,
                                [this, key] { watched_.erase(key); });
   }
+  if (watched.too_large) return watched.timer.start(kLongestInterval, [this, key] { look(key); });
   ask(*process, [this, key, send = inbox_.sender()](const CodeHandle& code) {
     send([this, key, code] {
       Watched& entry = watched_.at(key);
-      if (is_saved(code)) entry.copy = code;
+      std::uint64_t kept = 0;
+      for (const auto& [other, each] : watched_)
+        kept += other != key && each.copy ? each.copy->size : 0;
+      // One that does not fit is copied no more, and only waits for its process to end.
+      entry.too_large = code && code->size + kept > kMaxKeptBytes;
+      if (is_saved(code)) entry.copy = entry.too_large ? nullptr : code;
       entry.interval = std::min(2 * entry.interval, kLongestInterval);
-      entry.timer.start(
-          entry.interval + std::chrono::seconds{(code ? code->size : 0) / kBytesPerSecond},
-          [this, key] { look(key); });
+      entry.timer.start(entry.interval + std::chrono::seconds{(entry.copy ? entry.copy->size : 0) /
+                                                              kBytesPerSecond},
+                        [this, key] { look(key); });
     });
   });
 }

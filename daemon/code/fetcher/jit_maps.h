@@ -23,6 +23,7 @@ class JitMaps {
     Timer timer;
     Duration interval{};
     CodeHandle copy;
+    bool too_large = false;
   };
   using Key = std::pair<std::int32_t, std::uint64_t>;  // The pid, and the birth.
 

@@ -81,7 +81,7 @@ SEPARATE void smash(std::uintptr_t value) {
 
 // Far below where an earlier signal's frame was, and without writing over that.
 SEPARATE void below_a_buffer(void (*function)()) {
-  std::array<volatile char, 20000> buffer;
+  std::array<volatile unsigned char, 20000> buffer;
   buffer[0] = 1;
   function();
   sink = buffer[0];

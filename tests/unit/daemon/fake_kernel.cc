@@ -56,7 +56,8 @@ void FakeKernel::hit(const PerfEvent& event) {
   Event& hit = events_.at(event.fd());
   if (!hit.enabled) return;
   ++hit.reading.count;
-  if (hit.hits_left > 0 && --hit.hits_left == 0) hit.enabled = false;
+  if (hit.hits_left == 1) hit.enabled = false;
+  if (hit.hits_left > 0) --hit.hits_left;
 }
 
 bool FakeKernel::runs(const Event& event) const {
