@@ -238,6 +238,7 @@ Result<Region> own_code(CodeCache& cache) {
                 ::getpid(),
                 region.start,
                 region.end,
+                region.offset,
                 0,
                 0,
                 {}},
