@@ -44,7 +44,7 @@ echo 160 >/sys/module/pt_model/parameters/rate
 taskset -c 1 marker busy >/dev/null 2>&1 &
 for round in {0..10}; do for how in library grpc; do
   marked=$(taskset -c 1 marker $how); await
-  held=$(itracectl export --format instructions latest pid=${marked% *} | grep -c ' marker' || :)
+  held=$(itracectl export --format calls latest pid=${marked% *} | grep -c ' marker' || :)
   [ $round = 0 ] || echo "{\\"row\\": \\"$how\\", \\"held\\": $held}"
   forget
 done; done"""

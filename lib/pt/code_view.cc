@@ -67,8 +67,9 @@ void CodeView::load() {
   const std::uint64_t size = code(wanted.start).size();
   // If libipt cannot have the file, read() goes on serving it.
   if (size == 0 || size > 2 * kGiB) return;
-  const int section = pt_iscache_add_file(sections_.get(), wanted.file->local_path().c_str(),
-                                          wanted.file_offset, size, wanted.start);
+  const std::string path = wanted.file->openable_path(wanted.file_offset, size);
+  const int section =
+      pt_iscache_add_file(sections_.get(), path.c_str(), wanted.file_offset, size, wanted.start);
   if (section > 0) pt_image_add_cached(image_, sections_.get(), section, nullptr);
 }
 

@@ -109,6 +109,18 @@ def test_root_parses_programs_as_nobody(start_daemon, scratch, command):
     assert "hold_secret" in (text or (debug / "out").read_text())
 
 
+def test_a_trace_whose_code_only_root_can_open_is_not_read_piece_by_piece(scratch):
+    program = forge.Program(scratch)
+    data = forge.two_threads(program)
+    data.trace(1, forge.psb(6000, program.again) + program.laps(2000), offset=4096)
+    source = forge.snapshot(scratch / "snapshot", data, program)
+    source.chmod(0o700)
+    text = run("strace", "-f", "-o", scratch / "calls", BIN / "itracectl", "export", source,
+               "--format=calls").stdout
+    assert text.count("call inner") >= 2000
+    assert (scratch / "calls").read_text().count("/elf") < 50
+
+
 def test_an_lldb_bundle_is_private_in_an_existing_folder(scratch):
     program = forge.Program(scratch)
     source = forge.two_threads(program).save(scratch / "perf.data")
