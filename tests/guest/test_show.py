@@ -49,7 +49,7 @@ def test_a_crash_shows_the_call_that_had_already_returned(guest, itraced, mode):
 
     if mode == "thread":
         other = json.loads(itraced.ctl(f"--json show {snapshot}").stdout)["other_threads"][0]
-        assert other["stack"]["origin"] == "trace"
+        assert other["stack"]["origin"] == "threads"
         assert "main" in [frame["function"] for frame in other["stack"]["frames"]]
     else:
         itraced.ctl(f"get {snapshot} -o /tmp/crash.itrace")
