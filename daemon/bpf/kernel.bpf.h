@@ -26,6 +26,7 @@ enum { kDefault = 0, kIgnore = 1 };
 
 struct super_block {
   __u32 s_dev;
+  unsigned long s_magic;
 } KERNEL_TYPE;
 
 struct inode {

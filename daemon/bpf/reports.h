@@ -19,4 +19,6 @@ struct crash_report {
   // The signal was delivered earlier, and its handler has now exited with this status.
   __u32 exited;
   __u32 exit_status;
+  // Neither: the thread has just begun a program that is in memory alone.
+  __u32 unlinked_program;
 };

@@ -121,7 +121,7 @@ void CopyQueue::begin(const Batch& batch, std::vector<Group*> groups) {
   wish.secured = [this, send = inbox_.sender()](const std::shared_ptr<Capture>& capture) {
     send([this, capture] {
       for (const JobPtr& job : copying_) job->trace = capture;
-      state_.persist();
+      state_.hand_to_keeper();  // A frozen group's job is in the state file already.
       ended();
     });
   };

@@ -27,6 +27,9 @@ class Sequence {
   Signal<> collecting;
   Signal<> collected;
 
+  // For a listener of `collecting` that has found a job, and has something slow yet to do.
+  void begin_copy() { queue_.copy(false); }
+
  private:
   void on_notices();
   void rearm();

@@ -45,6 +45,13 @@ struct SavedCode {
 // copy.
 using CodeHandle = std::shared_ptr<const SavedCode>;
 
+inline bool is_saved(const CodeHandle& code) { return code && code->problem.empty(); }
+
+// An overlay may keep its layer's number in the high bits.
+constexpr bool is_same_layered_inode(std::uint64_t a, std::uint64_t b) {
+  return (a ^ b) << 16 == 0;
+}
+
 // An executable mapping, from an MMAP2 record or /proc/PID/maps.
 struct MappedFile {
   std::string path;  // As the process saw it, perhaps with " (deleted)".
@@ -61,6 +68,7 @@ struct MappedFile {
   std::uint32_t gid = 0;
   // Its living ancestors, nearest first: their roots are tried if the process has gone.
   std::vector<std::int32_t> ancestors;
+  int held = -1;  // A descriptor of the daemon that may still be the file.
 };
 
 // Every method is safe on any thread. Callbacks run exactly once, on any thread, perhaps before

@@ -42,6 +42,7 @@ Order open_order(const Job& job, std::uint32_t slot) {
   order.end = file.end;
   order.offset = file.offset;
   order.pid = file.pid;
+  order.held = file.held;
   order.uid = file.uid;
   order.gid = file.gid;
   std::copy_n(file.ancestors.begin(), std::min(file.ancestors.size(), kMaxAncestors),

@@ -16,7 +16,7 @@
 namespace itrace::code {
 
 inline constexpr int kSaverSocket = 3;
-inline constexpr std::uint32_t kWireVersion = 2;
+inline constexpr std::uint32_t kWireVersion = 3;
 
 inline constexpr std::size_t kMaxSlots = 64;  // Files that the saver may hold open.
 inline constexpr std::size_t kMaxAncestors = 8;
@@ -64,6 +64,7 @@ struct Order {
   std::uint64_t end = 0;
   std::uint64_t offset = 0;
   std::int32_t pid = 0;
+  std::int32_t held = -1;
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
   std::array<std::int32_t, kMaxAncestors> ancestors{};

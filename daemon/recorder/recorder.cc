@@ -83,6 +83,8 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       items.push_back({.key = key, .fd = fd.get()});
   });
   poller_.sideband_came.listen([this] { tracker_.wake(); });
+  intake_.ran_from_memory.listen(
+      [this](std::int32_t pid) { fetcher_.memory_programs().hold_program_of(pid); });
   upkeep_.hotplug.listen([this] { inspect(true); });
   const auto publish_as = [this](const char* kind) {
     return [this, kind](const std::string& message) { bulletin_.publish(kind, message); };
@@ -167,6 +169,7 @@ void Recorder::tick() {
   tick_timer_.start(kTick, [this] { tick(); });
   tracker_.tidy();
   fetcher_.replace_vanished();
+  fetcher_.memory_programs().tidy();
   triggers_.tick();
   inspect(false);
 }

@@ -71,9 +71,7 @@ void CodeErrand::secure_from_layer(const ProcessTable::Unsaved& unsaved) {
     return;
   const Testimony::File& real = found->second;
   const CodeFile& file = *unsaved.file;
-  // An overlay may keep the layer's number in the high bits.
-  constexpr std::uint64_t kInodeBits = (std::uint64_t{1} << 48) - 1;
-  if (((real.inode ^ file.inode) & kInodeBits) != 0 ||
+  if (!is_same_layered_inode(real.inode, file.inode) ||
       (real.major == file.major && real.minor == file.minor))
     return;
   const auto layered = std::make_shared<CodeFile>(CodeFile{

@@ -20,8 +20,6 @@ std::string cache_name(const std::string& build_id, std::string_view leaf) {
   return fmt::format("buildid/.build-id/{}/{}/{}", id.substr(0, 2), id.substr(2), leaf);
 }
 
-bool is_saved(const CodeHandle& code) { return code && code->problem.empty(); }
-
 // An id that no real file has. Without one, perf would read whatever is at the path today.
 std::string unknown_build_id(const CodeFile& file) {
   std::string id{"unknown code"};

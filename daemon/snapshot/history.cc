@@ -18,12 +18,20 @@ std::uint64_t complete_since(const CopiedRing& ring, Bytes records) {
 }
 
 HistoryBuilder::HistoryBuilder(const SnapshotInput& snapshot, Selector& chooser,
-                               PrivacyGuard& privacy)
+                               PrivacyGuard& privacy, std::uint64_t earliest_ns)
     : input(snapshot), selector(chooser), guard(privacy) {
   const v1::Snapshot& header = input.job.header();
   const std::uint64_t asked = header.trigger().time_ns();
   const std::uint64_t last = header.selection().last_ns();
   cutoff_ = last != 0 && last < asked ? asked - last : 0;
+  if (earliest_ns <= cutoff_) return;
+  history.losses.push_back(
+      make_loss({"all",
+                 {},
+                 LossReason::kNoRoom,
+                 "the store had no room for earlier history; free some space, or raise its limits"},
+                cutoff_, earliest_ns));
+  cutoff_ = earliest_ns;
 }
 
 bool HistoryBuilder::wants_cpu(std::uint32_t cpu) const {

@@ -34,7 +34,9 @@ using CopiedRing = state::Capture::Ring;
 // What the sources select with.
 class HistoryBuilder {
  public:
-  HistoryBuilder(const SnapshotInput& snapshot, Selector& chooser, PrivacyGuard& privacy);
+  // The store has no room for what is older than `earliest_ns`.
+  HistoryBuilder(const SnapshotInput& snapshot, Selector& chooser, PrivacyGuard& privacy,
+                 std::uint64_t earliest_ns);
 
   // Those of the chosen CPUs, in their order.
   std::vector<const CopiedRing*> rings(const Capture& capture, GroupKind kind) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include "daemon/rings/losses.h"
 #include "daemon/snapshot/moment.h"
 #include "daemon/snapshot/sideband.h"
@@ -135,18 +136,27 @@ Result<> store_code(const CodeFileToStore& file, const CodeCache& cache, Pending
   return write_all_at(copy.get(), bytes_of(file.new_build_id), file.code->build_id_offset);
 }
 
-}  // namespace
+// About half of the bytes are older.
+std::uint64_t middle_of(const v1::Snapshot& manifest) {
+  long double bytes = 0;
+  long double moment = 0;
+  for (const v1::Coverage& span : manifest.coverage()) {
+    bytes += span.bytes();
+    moment +=
+        static_cast<long double>(span.bytes()) * std::midpoint(span.start_ns(), span.end_ns());
+  }
+  return bytes != 0 ? static_cast<std::uint64_t>(moment / bytes) : 0;
+}
 
-Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
-                                    std::span<const HistoryPart* const> sources, Store& store,
-                                    const CodeCache& code) {
-  v1::Snapshot manifest = input.job.header();
+Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
+                    std::span<const HistoryPart* const> sources, Store& store,
+                    const CodeCache& code, v1::Snapshot& manifest) {
   describe_host(*manifest.mutable_host());
   *manifest.mutable_clock() = input.rest->index().clock();
   PrivacyGuard guard{input.privacy, input.processes, input.losses};
   guard.consider_trigger(manifest.trigger(), input.job.for_root() && !input.choice.match.empty());
   Selector selector{input, guard};
-  HistoryBuilder builder{input, selector, guard};
+  HistoryBuilder builder{input, selector, guard, earliest_ns};
   for (const HistoryPart* source : sources) source->select(builder);
   add_moment(builder, *manifest.mutable_trigger());
   History history = builder.finish();
@@ -228,8 +238,26 @@ Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
     }
     saved.erase(lost, saved.end());
   }
-  ITRACE_CHECK(pending->publish(manifest));
-  return manifest;
+  return pending->publish(manifest);
+}
+
+}  // namespace
+
+// The moments before the trigger matter most, so a short snapshot is better than none.
+Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
+                                    std::span<const HistoryPart* const> sources, Store& store,
+                                    const CodeCache& code) {
+  constexpr int kMostHalvings = 12;
+  std::uint64_t earliest_ns = 0;
+  for (int halvings = 0;; ++halvings) {
+    v1::Snapshot manifest = input.job.header();
+    const Result<> written = write_from(earliest_ns, input, sources, store, code, manifest);
+    if (written) return manifest;
+    const std::uint64_t next = std::min(middle_of(manifest), manifest.trigger().time_ns());
+    if (written.error().code != ENOSPC || next <= earliest_ns || halvings == kMostHalvings)
+      return fail(written.error());
+    earliest_ns = next;
+  }
 }
 
 }  // namespace itrace

@@ -33,6 +33,8 @@ class State {
   // Until this, nothing is written and the keeper keeps all, since the parts are not whole yet.
   void begin() { begun_ = true; }
   Persisted persist();
+  // Only the descriptors, which is far quicker on a large machine.
+  void hand_to_keeper() { keeper_.sync(); }
   // Ends a keeper that systemd does not manage.
   void dismiss() { keeper_.dismiss(); }
 

@@ -18,7 +18,11 @@ void give_up(const Group& group, State::Persisted /*proof*/) {
 Intake::Intake(const Means& means) : means_(means) {
   means.poller.glanced.listen([this](std::int32_t pid) { glance(pid); });
   means.poller.noticed.listen([this](const Poller::Notifiers& events, Bytes record) {
-    if (const auto notice = notice_in(events, record)) stop_for(*notice);
+    const auto notice = notice_in(events, record);
+    if (!notice) return;
+    if (notice->report().value_or(crash_report{}).unlinked_program != 0)
+      return ran_from_memory(notice->origin.pid);
+    stop_for(*notice);
   });
   means.sequence.collecting.listen([this] {
     std::unique_lock lock{early_mutex_};
@@ -142,6 +146,7 @@ void Intake::read_rings() {
 
   std::stable_sort(incidents.begin(), incidents.end(),
                    [](const Incident& a, const Incident& b) { return a.time_ns < b.time_ns; });
+  bool fired = false;
   for (Incident& incident : incidents) {
     const auto* caught = std::get_if<CaughtThread>(&incident.subject);
     for (state::Identity& identity : glances) {
@@ -150,8 +155,9 @@ void Intake::read_rings() {
         means_.inspector.identify_if_current({identity});
     }
     note_freeze(incident);
-    offer(std::move(incident));
+    fired |= offer(std::move(incident));
   }
+  if (fired) means_.sequence.begin_copy();  // The state file grows with the machine.
   const State::Persisted proof = means_.state.persist();
   bool lost = false;
   for (const auto& [group, from, recorded] : read) {

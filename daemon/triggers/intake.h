@@ -40,6 +40,9 @@ class Intake {
   // than once, and on the polling thread.
   Signal<const Notice&, std::vector<Incident>&> recognising;
 
+  // Heard on the polling thread, just after a process has begun a program that is in no folder.
+  Signal<std::int32_t> ran_from_memory;
+
  private:
   void stop_for(Notice notice);
   void glance(std::int32_t pid);

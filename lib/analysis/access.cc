@@ -12,7 +12,6 @@
 namespace itrace::analysis {
 namespace {
 
-constexpr std::uint64_t kNullRegion = 0x10000;
 constexpr std::uint64_t kNearStackPointer = 4096;
 constexpr const char* kOverflow = "The stack overflowed, or the stack pointer is corrupt.";
 

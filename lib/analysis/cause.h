@@ -5,6 +5,9 @@
 
 namespace itrace::analysis {
 
+// Lower addresses come from a null pointer.
+inline constexpr std::uint64_t kNullRegion = 0x10000;
+
 struct Cause {
   const Sample* sample;  // Null for a crash that a hook reported.
   int signal;

@@ -15,8 +15,6 @@
 namespace itrace::analysis {
 namespace {
 
-constexpr std::uint64_t kNullRegion = 0x10000;
-
 struct Meaning {
   int signal;
   int code;  // Zero stands for any that the kernel gives.

@@ -231,13 +231,9 @@ Inquiry::TraceEnd Inquiry::decode_up_to(const Thread& thread, Time time, std::si
 }
 
 StackFrame Inquiry::frame_at(const Thread& thread, Time time, std::uint64_t address) const {
-  StackFrame frame;
-  if (address == 0) return frame;
-  frame.address = address;
-  frame.place = symbols_.user(*thread.process, thread.process->space_at(time), address);
-  if (frame.place.symbols != nullptr)
-    frame.function = frame.place.symbols->find(frame.place.position);
-  return frame;
+  if (address == 0) return {};
+  return StackFrame::at(address,
+                        symbols_.user(*thread.process, thread.process->space_at(time), address));
 }
 
 void Inquiry::locate(const Thread& thread, Time time, Report::Stack& out) {

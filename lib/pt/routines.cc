@@ -25,8 +25,7 @@ Routine::Role role_of(const Function* function) {
 
 std::string name_of(const CodeFile* file, const Function* function) {
   if (function != nullptr && !function->name().empty()) {
-    const std::string& name = function->name();
-    return name.substr(0, name.find(".cold", 1));
+    return std::string{without_cold(function->name())};
   }
   if (file == nullptr || file->anonymous()) return "[unknown]";
   const std::string name = printable(base_name(file->path()));
@@ -42,7 +41,7 @@ const Routine& RoutineTable::of(const CodeFile* file, const Function* function) 
   if (role == Routine::Role::kUnnamed || role == Routine::Role::kStub) {
     position = function->start;
   } else if (function != nullptr) {
-    symbol = function->symbol().substr(0, function->symbol().find(".cold", 1));
+    symbol = without_cold(function->symbol());
   }
   std::string name = name_of(file, function);
   const std::lock_guard lock{mutex_};

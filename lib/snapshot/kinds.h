@@ -61,14 +61,15 @@ enum class LossReason : std::uint8_t {
   kPartial,
   kTableFull,
   kGuest,
+  kNoRoom,
   kDamaged,  // Found by a reader, and never stored.
 };
 
 constexpr std::string_view name_of(LossReason reason) {
-  constexpr std::array<std::string_view, 16> kNames{
+  constexpr std::array<std::string_view, 17> kNames{
       "lost_records", "cpu_offline", "suspend",  "stalled",      "paused",      "lent",
       "unavailable",  "frozen",      "snapshot", "reconfigured", "fresh_start", "privacy",
-      "partial",      "table_full",  "guest",    "damaged"};
+      "partial",      "table_full",  "guest",    "no_room",      "damaged"};
   static_assert(kNames.size() == static_cast<std::size_t>(LossReason::kDamaged) + 1);
   return kNames.at(static_cast<std::size_t>(reason));
 }

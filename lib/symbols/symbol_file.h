@@ -45,6 +45,11 @@ class Function {
   mutable std::atomic<const std::string*> name_{nullptr};
 };
 
+// "parse" for "parse.cold".
+inline std::string_view without_cold(std::string_view name) {
+  return name.substr(0, name.find(".cold", 1));
+}
+
 // One level of the source at an address. All text is printable.
 struct SourceFrame {
   std::string function;  // Empty for the outermost level, which is the Function itself.

@@ -46,10 +46,9 @@ class Bridge {
 
  private:
   StackFrame frame_at(std::uint64_t address) const {
-    StackFrame frame{
-        .address = address, .place = symbols_.user(process_, space_, address), .tail_call = true};
-    if (frame.place.symbols != nullptr && !frame.place.is_made)
-      frame.function = frame.place.symbols->find(frame.place.position);
+    StackFrame frame = StackFrame::at(address, symbols_.user(process_, space_, address));
+    frame.tail_call = true;
+    if (frame.place.is_made) frame.function = nullptr;
     return frame;
   }
 
@@ -64,7 +63,7 @@ class Bridge {
 
   static std::string_view plain(const StackFrame& frame) {
     const std::string_view symbol = frame.function->symbol();
-    return symbol.substr(0, std::min(symbol.find('@'), symbol.find(".cold")));
+    return without_cold(symbol.substr(0, symbol.find('@')));
   }
 
   bool is_callee(const StackFrame& frame) const {

@@ -22,9 +22,13 @@ bool is_code(const StackFrame& frame) {
 
 }  // namespace
 
+StackFrame StackFrame::at(std::uint64_t address, const Place& place) {
+  return {address, place, place.symbols != nullptr ? place.symbols->find(place.position) : nullptr};
+}
+
 std::string StackFrame::name() const {
   if (function != nullptr && function->kind == Function::Kind::kColdPart)
-    return function->name().substr(0, function->name().find(".cold", 1));
+    return std::string{without_cold(function->name())};
   if (function != nullptr) return function->name();
   if (kernel) return "[kernel]";
   if (place.segment == nullptr || (place.is_made && place.segment->file->path() != "[vdso]"))

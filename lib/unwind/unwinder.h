@@ -23,6 +23,7 @@ struct StackFrame {
   bool tail_call = false;     // It was no longer on the stack. Then `address` is that of its jump,
   bool place_known = true;    // unless that is in doubt.
 
+  static StackFrame at(std::uint64_t address, const Place& place);
   // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.
   std::string name() const;
   // Equal for frames that have the same name for the same reason.

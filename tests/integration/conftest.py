@@ -37,3 +37,17 @@ def start_daemon(scratch):
         except AssertionError as failure:
             failures.append(failure)
     assert not failures
+
+
+@pytest.fixture(scope="module")
+def daemon(request):
+    """One daemon for all tests of a module, with that module's CONFIG."""
+    if os.geteuid() != 0:
+        pytest.skip("recording every CPU needs root")
+    with tempfile.TemporaryDirectory(prefix="itrace-") as folder:
+        os.chmod(folder, 0o755)
+        started = Daemon(folder, request.module.CONFIG)
+        try:
+            yield started.start()
+        finally:
+            started.stop()

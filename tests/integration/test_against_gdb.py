@@ -1,14 +1,12 @@
 """Every frame that gdb finds in a core is ours too, in the same order."""
 
 import json
-import os
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from awkward import report
-from harness import PROGRAMS, Daemon, run
+from harness import PROGRAMS, run
 from subjects import triggered
 
 BUILDS = ["gcc -O0 -g", "gcc -O1 -g", "gcc -O2 -g", "gcc -O3 -g -flto", "gcc -O2 -g -static",
@@ -17,17 +15,7 @@ BUILDS = ["gcc -O0 -g", "gcc -O1 -g", "gcc -O2 -g", "gcc -O3 -g -flto", "gcc -O2
           "clang -O3 -g -flto -fuse-ld=lld", "musl-gcc -O2 -g", "musl-gcc -O1 -g -static"]
 WAYS = ["null", "tail", "big", "deep", "strlen", "callback", "handler", "assert", "null thread"]
 
-
-@pytest.fixture(scope="module")
-def daemon():
-    if os.geteuid() != 0:
-        pytest.skip("recording every CPU needs root")
-    with tempfile.TemporaryDirectory(prefix="itrace-") as folder:
-        started = Daemon(folder, '[trigger.crash]\nrate = "1000/min"\nscope = "process"\n')
-        try:
-            yield started.start()
-        finally:
-            started.stop()
+CONFIG = '[trigger.crash]\nrate = "1000/min"\nscope = "process"\n'
 
 
 def is_same(theirs, ours):

@@ -12,7 +12,7 @@ import pytest
 import awkward
 import subjects
 from awkward import CONFIG, functions, ready
-from harness import SANITIZE, run, wait_for
+from harness import SANITIZE, perf_script, run, wait_for
 from subjects import finish, launch, proc_status, triggered
 
 
@@ -33,6 +33,23 @@ def test_near_keep_free_each_snapshot_replaces_the_last(start_daemon, scratch):
         latest = daemon.snapshot()["id"]
         assert latest in [snapshot["id"] for snapshot in daemon.snapshots()]
     assert shutil.disk_usage(disk).free >= 150 << 20
+
+
+def test_a_snapshot_that_is_too_large_for_the_store_keeps_its_last_moments(start_daemon, scratch):
+    config = CONFIG + "[sampling]\nfrequency = 2000\n[code]\nmax_file_size = 0\n"
+    daemon = start_daemon(config)
+    with ready(awkward.build(scratch), "crowd", 2):
+        time.sleep(2)
+        daemon.ctl("pause")
+    whole = daemon.snapshot()
+    times = perf_script(whole, "-G", "-F", "time").split()
+    daemon.ctl("delete", "latest")
+    room = int(daemon.status()["store"]["size_bytes"]) + int(whole["perf_data_bytes"]) // 2
+    daemon.reload(config + f"[store]\nmax_size = {room}\n")
+    short = daemon.snapshot()
+    assert "no_room" in [loss["reason"] for loss in short["losses"]]
+    kept = perf_script(short, "-G", "-F", "time").split()
+    assert 0 < len(kept) < len(times) and kept == times[-len(kept):]
 
 
 def test_when_others_fill_the_disk_crashes_are_saved_and_old_ones_stay(start_daemon, scratch):

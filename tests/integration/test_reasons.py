@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -16,21 +15,10 @@ import awkward
 from api_support import background
 from awkward import functions, ready, report
 from exports import lines
-from harness import BIN, Daemon, compile_program,  run, wait_for
+from harness import BIN, compile_program, run, wait_for
 from subjects import build, finish, launch, samples, triggered, triggered_pids
 
-
-@pytest.fixture(scope="module")
-def daemon():
-    if os.geteuid() != 0:
-        pytest.skip("recording every CPU needs root")
-    with tempfile.TemporaryDirectory(prefix="itrace-") as folder:
-        os.chmod(folder, 0o755)
-        started = Daemon(folder, '[trigger.crash]\nrate = "1000/min"\nscope = "process"\n')
-        try:
-            yield started.start()
-        finally:
-            started.stop()
+CONFIG = '[trigger.crash]\nrate = "1000/min"\nscope = "process"\n'
 
 
 @pytest.fixture(scope="module")
@@ -256,6 +244,19 @@ def test_a_jit_in_a_container_has_its_names_after_that_has_gone(daemon):
     (crash,) = wait_for(lambda: [entry for entry in daemon.snapshots()
                                  if entry["trigger"].get("namespace_pid") == 1], "its snapshot")
     assert functions(crash)[0] == "made_function" and "ffi_call" in functions(crash)
+
+
+FROM_MEMORY = """import os, sys
+file = os.memfd_create("program")
+os.write(file, open(sys.argv[1], "rb").read() + os.urandom(8))
+os.execve(file, sys.argv[1:], {})"""
+
+
+def test_a_program_in_a_memfd_that_dies_at_once_has_its_names(daemon):
+    program = compile_program("subject.c", daemon.folder / "from_memory", "-DWORK=work", "-static")
+    for _ in range(10):
+        crash = triggered(daemon, finish(sys.executable, "-c", FROM_MEMORY, program, "at-once"))
+        assert functions(crash)[:2] == ["fault", "main"]
 
 
 def test_python_with_faulthandler(daemon):

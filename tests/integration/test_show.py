@@ -8,13 +8,12 @@ import re
 import shutil
 import struct
 import subprocess
-import tempfile
 import termios
 from pathlib import Path
 
 import pytest
 
-from harness import BIN, BUILD, PROGRAMS, ROOT, SANITIZE, Daemon, compile_program, run, wait_for
+from harness import BIN, BUILD, PROGRAMS, ROOT, SANITIZE, compile_program, run, wait_for
 
 ITRACECTL = BIN / "itracectl"
 CONFIG = """
@@ -27,18 +26,6 @@ on = "request"
 enabled = true
 scope = "process"
 """
-
-
-@pytest.fixture(scope="module")
-def daemon():
-    if os.geteuid() != 0:
-        pytest.skip("recording every CPU needs root")
-    with tempfile.TemporaryDirectory(prefix="itrace-") as folder:
-        started = Daemon(folder, CONFIG)
-        try:
-            yield started.start()
-        finally:
-            started.stop()
 
 
 @pytest.fixture(scope="module")

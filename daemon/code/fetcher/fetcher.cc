@@ -1,5 +1,7 @@
 #include "daemon/code/fetcher/fetcher.h"
 
+#include <sys/sysmacros.h>
+
 #include <set>
 
 namespace itrace {
@@ -36,6 +38,7 @@ std::optional<MappedFile> CodeFetcher::choose_mapper(const ProcessTable::Unsaved
   file.minor = unsaved.file->minor;
   file.inode = unsaved.file->inode;
   file.generation = unsaved.file->generation;
+  file.held = memory_programs_.find(makedev(file.major, file.minor), file.inode);
   for (auto mapper = unsaved.mappers.rbegin(); mapper != unsaved.mappers.rend(); ++mapper) {
     const Process* process = processes.at(mapper->pid, mapper->time_ns);
     if (process == nullptr || (chosen != nullptr && process->end_ns != 0)) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/code/fetcher/jit_maps.h"
+#include "daemon/code/fetcher/memory_programs.h"
 #include "daemon/loop/inbox.h"
 #include "daemon/privacy/guard.h"
 #include "daemon/process/proc.h"
@@ -26,6 +27,7 @@ class CodeFetcher {
 
   CodeCache& cache() { return code_; }
   JitMaps& jit_maps() { return jit_maps_; }
+  MemoryPrograms& memory_programs() { return memory_programs_; }
   // The saving of some files has ended.
   Signal<>& progressed() { return inbox_.emptied; }
 
@@ -45,6 +47,7 @@ class CodeFetcher {
   Timer crowded_timer_;
   std::uint64_t vanished_copies_ = 0;
   JitMaps jit_maps_;
+  MemoryPrograms memory_programs_;
   Inbox inbox_;
 };
 

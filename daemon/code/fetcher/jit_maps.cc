@@ -19,8 +19,6 @@ constexpr std::uint64_t kBytesPerSecond = 64 * kKiB;
 // For a snapshot of its crash to ask for it.
 constexpr Duration kKeptAfterExit = 10s;
 
-bool is_saved(const CodeHandle& code) { return code && code->problem.empty(); }
-
 }  // namespace
 
 JitMaps::JitMaps(Loop& loop, RingClock& clock, Tracker& tracker, const PrivacyRules& privacy,

@@ -52,8 +52,7 @@ bool maps_alike(int file, const Order& order) {
 // subvolume a device of its own. On overlayfs, by kernel version, the record names the overlay or
 // the layer below it, and stat may add the layer's number to the inode's highest bits.
 bool is_alias(const Located& found, const Order& order) {
-  constexpr std::uint64_t kInodeBits = (std::uint64_t{1} << 48) - 1;
-  const bool same_inode = (found.stamp.inode & kInodeBits) == (order.inode & kInodeBits);
+  const bool same_inode = is_same_layered_inode(found.stamp.inode, order.inode);
   if (same_inode && found.file_system == OVERLAYFS_SUPER_MAGIC) return true;
   return maps_alike(found.file.get(), order);
 }
@@ -142,6 +141,9 @@ class Search {
     const auto name =
         fmt::format("/proc/{}/map_files/{:x}-{:x}", order_.pid, order_.start, order_.end);
     if (quietly(open_file(name, O_PATH))) return true;
+    if (order_.held >= 0 &&
+        quietly(open_file(fmt::format("/proc/{}/fd/{}", ::getppid(), order_.held), O_PATH)))
+      return true;
     // This needs fewer capabilities, and finds a deleted program whose mapping has been split.
     return quietly(open_file(fmt::format("/proc/{}/exe", order_.pid), O_PATH));
   }

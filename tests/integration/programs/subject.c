@@ -67,6 +67,7 @@ int main(int argc, char** argv) {
   const char* how = argv[1];
   const long number = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
   if (strcmp(how, "nothing") == 0) return 0;
+  if (strcmp(how, "at-once") == 0) fault();
   if (strcmp(how, "call") == 0) {
     probed();
     return 0;

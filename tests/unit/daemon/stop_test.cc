@@ -204,7 +204,7 @@ class Selecting : public Machine<1> {
     input_.trace = input_.rest = all_jobs().back()->trace;
     PrivacyGuard guard{input_.privacy, input_.processes, input_.losses};
     Selector selector{input_, guard};
-    HistoryBuilder builder{input_, selector, guard};
+    HistoryBuilder builder{input_, selector, guard, 0};
     select_traces(builder);
     history = builder.finish();
     for (const v1::Loss& loss : history.losses) reasons.push_back(loss.reason());
