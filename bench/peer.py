@@ -13,13 +13,13 @@ from bench.tools import Failure, words
 class PerfRecord:
     """Runs for the length of a `with` block, which begins once it is recording."""
 
-    def __init__(self, folder: Path, ring: str) -> None:
+    def __init__(self, folder: Path, ring: str, *more: str) -> None:
         self.output = folder / "peer.data"
         commands, self.commands = os.pipe()
         self.answers, answers = os.pipe()
         self.process = subprocess.Popen(
             words("perf", "record", "-a", "--overwrite", "--switch-output", "-e", "cpu-clock",
-                  "-F", 499, "--call-graph", "dwarf", "-m", ring, "--no-bpf-event",
+                  "-F", 499, "--call-graph", "dwarf", "-m", ring, "--no-bpf-event", *more,
                   "--control", f"fd:{commands},{answers}", "-o", self.output),
             pass_fds=(commands, answers), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE,
             bufsize=0)

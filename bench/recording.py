@@ -64,7 +64,8 @@ def pt_overhead(folder: Path) -> None:
         return work(*daemon.command("lend", "--"), "perf", "record", "-q", "-a", "-N", "-B", "-S",
                     "-e", "intel_pt//u", "-m,4M", "-o", str(folder / "peer.data"), "--")
 
-    only_pt = "pt.enabled = true\nsampling.enabled = false\nscheduler.enabled = false"
+    only_pt = ("pt.enabled = true\nsampling.enabled = false\nscheduler.enabled = false\n"
+               "waits.enabled = false")
     with Daemon(folder, only_pt) as daemon:
         settle(daemon)
         daemon.ctl("pause")
@@ -117,24 +118,20 @@ def storm(folder: Path) -> None:
 
 
 def faults(folder: Path) -> None:
-    """Cost to a fault that its program recovers from, and to a context switch"""
+    """Cost to a fault that its program recovers from"""
     program = compile_program("faults.c", folder)
 
-    def measure() -> tuple[float, float]:
-        pipe = run("taskset", "-c", CPUS[-1], "perf", "bench", "-f", "simple", "sched", "pipe",
-                   "-l", 100000)
-        return float(run(program)) / 1000, 5 * float(pipe)
+    def measure() -> float:
+        return float(run(program)) / 1000
 
-    def recorded() -> tuple[float, float]:
+    def recorded() -> float:
         with Daemon(folder / "daemon", NO_PT) as daemon:
             settle(daemon)
             return measure()
 
     bare, ours = interleave(5, measure, recorded)
-    for index, (what, limit) in enumerate([("fault", 5), ("switch", None)]):
-        report(f"a {what} with no recorder", [times[index] for times in bare], "us")
-        report("  added by itraced", [a[index] - b[index] for a, b in zip(ours, bare)], "us",
-               at_most=limit)
+    report("a fault with no recorder", bare, "us")
+    report("  added by itraced", [a - b for a, b in zip(ours, bare)], "us", at_most=5)
 
 
 def race_perf(folder: Path, config: str, rounds: int, at_most: float | None) -> None:
@@ -167,8 +164,9 @@ def race_perf(folder: Path, config: str, rounds: int, at_most: float | None) -> 
 
 def snapshot(folder: Path) -> None:
     """Request to durable snapshot, with full sampling rings of 4 MiB"""
-    race_perf(folder / "equal", "scheduler.enabled = false", 31, at_most=0.5)
-    print("  (and with the scheduler's rings, which perf has no equal of)")
+    race_perf(folder / "equal", "scheduler.enabled = false\nwaits.enabled = false", 31,
+              at_most=0.5)
+    print("  (and with the rings of the scheduler and of waits, which perf has no equal of)")
     race_perf(folder / "more", "", 15, at_most=None)
 
 

@@ -47,7 +47,8 @@ _itracectl() {
   case ${command[*]} in
     '') _itracectl_offer "$commands" ;;
     trigger) _itracectl_offer 'add list remove resolve' ;;
-    'trigger add') _itracectl_offer 'on= match= scope= rate= handled= binary= function= offset=' ;;
+    'trigger add') _itracectl_offer 'on= match= scope= rate= handled= binary= function= offset= after=
+      longer_than= state= resource= threshold= signals=' ;;
     'trigger resolve') compopt -o default 2>/dev/null ;;
     snapshot | list) _itracectl_offer "$fields" ;;
     info | get | pin | unpin | delete | perf) _itracectl_offer "$(_itracectl_ids)" ;;

@@ -14,7 +14,8 @@ from xml.etree import ElementTree
 # What no package can give a machine, and what a sanitizer rules out.
 EXCUSES = ("ITRACE_REAL_TRACES", "this machine has Intel PT", "lets everybody record",
            "fs.suid_dumpable", "generations", "ext4", "CAP_SYS_ADMIN", "FUSE",
-           "the kernel does not list children", "fetch its history", "sanitizer")
+           "the kernel does not list children", "fetch its history", "sanitizer",
+           "no pressure information")
 
 
 def outcome(case: ElementTree.Element) -> str:

@@ -2,7 +2,7 @@
 // What is worth keeping of a dying process's memory, and how to find it without symbols.
 #pragma once
 
-#include "daemon/bpf/memory.bpf.h"
+#include "daemon/bpf/keep.bpf.h"
 
 enum { kRedZone = 128, kStackReach = 2 << 20 };
 

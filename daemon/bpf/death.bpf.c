@@ -33,14 +33,6 @@ struct dying {
   __u64 has_arguments;
 };
 
-#define MAP(name, kind, count, key_type, value_type) \
-  struct {                                           \
-    __uint(type, kind);                              \
-    __uint(max_entries, count);                      \
-    __type(key, key_type);                           \
-    __type(value, value_type);                       \
-  } name SEC(".maps")
-
 RINGS(notice_rings);
 MAP(slots, BPF_MAP_TYPE_ARRAY, kSlots, __u32, struct slot);
 // One for each program that has interrupts off.
@@ -292,8 +284,7 @@ int at_sending(struct bpf_raw_tracepoint_args* context) {
     return 0;
   }
   struct task_struct* task = bpf_get_current_task_btf();
-  struct last_sender sender = {task->tgid, task->pid, (__u32)bpf_get_current_uid_gid(), 0, {}};
-  BPF_CORE_READ_STR_INTO(&sender.name, task, group_leader, comm);
+  const struct last_sender sender = current_sender();
   const __u64 key = sender_key(pid, signal);
   bpf_map_update_elem(&senders, &key, &sender, BPF_ANY);
 

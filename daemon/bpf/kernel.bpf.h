@@ -8,6 +8,8 @@
 #include <bpf/bpf_helpers.h>
 // clang-format on
 
+#include "daemon/bpf/last_records.h"
+
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 // Keeps the compiler from using a copy of a value whose bounds the verifier has not seen checked.
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
@@ -22,7 +24,17 @@
     __uint(value_size, sizeof(int));             \
   } name SEC(".maps")
 
+#define MAP(name, kind, count, key_type, value_type) \
+  struct {                                           \
+    __uint(type, kind);                              \
+    __uint(max_entries, count);                      \
+    __type(key, key_type);                           \
+    __type(value, value_type);                       \
+  } name SEC(".maps")
+
 enum { kDefault = 0, kIgnore = 1 };
+enum { kNever = 0, kOwner = 1, kRoot = 2 };
+enum { kExiting = 4, kKernelThread = 0x00200000, kDumpableBits = 3, kDumpsPrivateMemory = 1 << 2 };
 
 struct super_block {
   __u32 s_dev;
@@ -33,6 +45,7 @@ struct inode {
   struct super_block* i_sb;
   unsigned long i_ino;
   unsigned int i_nlink;
+  unsigned short i_mode;
   long long i_size;
   __u32 i_generation;
 } KERNEL_TYPE;
@@ -47,6 +60,7 @@ struct qstr {
 
 struct dentry {
   struct qstr d_name;
+  struct dentry* d_parent;
 } KERNEL_TYPE;
 
 struct path {
@@ -57,6 +71,8 @@ struct file {
   struct path f_path;
   struct inode* f_inode;
   struct address_space* f_mapping;
+  unsigned int f_mode;
+  void* private_data;
 } KERNEL_TYPE;
 
 struct maple_tree {
@@ -67,9 +83,22 @@ typedef struct {
   void* vdso;
 } KERNEL_TYPE mm_context_t;
 
+typedef struct {
+  int counter;
+} KERNEL_TYPE atomic_t;
+
+typedef struct {
+  long long counter;
+} KERNEL_TYPE atomic64_t;
+
+struct rw_semaphore {
+  atomic64_t count;
+} KERNEL_TYPE;
+
 struct mm_struct {
   unsigned long flags;
   struct maple_tree mm_mt;
+  struct rw_semaphore mmap_lock;
   unsigned long start_stack;
   unsigned long arg_start;
   unsigned long arg_end;
@@ -115,6 +144,8 @@ struct cred {
 struct signal_struct {
   unsigned int flags;
   int nr_threads;
+  atomic_t live;
+  int group_exit_code;
 } KERNEL_TYPE;
 
 struct thread_struct {
@@ -125,6 +156,33 @@ struct thread_struct {
 typedef struct {
   unsigned long sig[1];
 } KERNEL_TYPE sigset_t;
+
+struct cfs_rq {
+  int throttle_count;
+} KERNEL_TYPE;
+
+struct sched_entity {
+  struct cfs_rq* cfs_rq;
+} KERNEL_TYPE;
+
+struct fdtable {
+  unsigned int max_fds;
+  struct file** fd;
+} KERNEL_TYPE;
+
+struct files_struct {
+  struct fdtable* fdt;
+} KERNEL_TYPE;
+
+struct upid {
+  int nr;
+  void* ns;
+} KERNEL_TYPE;
+
+struct pid {
+  unsigned int level;
+  struct upid numbers[1];
+} KERNEL_TYPE;
 
 struct task_struct {
   unsigned int flags;
@@ -144,6 +202,16 @@ struct task_struct {
   __u64 start_time;
   __u64 self_exec_id;
   struct thread_struct thread;
+  unsigned int __state;
+  int on_cpu;
+  unsigned int in_iowait : 1;
+  unsigned long nvcsw;
+  unsigned long nivcsw;
+  struct sched_entity se;
+  struct files_struct* files;
+  struct pid* thread_pid;
+  int* clear_child_tid;
+  struct css_set* cgroups;
 } KERNEL_TYPE;
 
 // These two have the layout that programs know.
@@ -176,6 +244,21 @@ static __always_inline unsigned long flags_of(struct mm_struct* mm) {
   return BPF_CORE_READ((struct mm_struct___bitmap*)mm, flags.__mm_flags[0]);
 }
 
+// This runs at each switch, where flags_of() would be too slow.
+static __always_inline unsigned long quick_flags_of(struct mm_struct* mm) {
+  if (bpf_core_field_exists(mm->flags)) return mm->flags;
+  return ((struct mm_struct___bitmap*)mm)->flags.__mm_flags[0];
+}
+
+static __always_inline __u32 dumpable_of(struct task_struct* task) {
+  if (bpf_core_field_exists(task->exec_state)) return task->exec_state->dumpable;
+  return quick_flags_of(task->mm) & kDumpableBits;
+}
+
+static __always_inline __u32 stacks_dumpable(struct task_struct* task) {
+  return quick_flags_of(task->mm) & kDumpsPrivateMemory ? dumpable_of(task) : kNever;
+}
+
 // Zero if it cannot be read.
 static __always_inline __u64 kernel_word(__u64 address) {
   __u64 word = 0;
@@ -191,4 +274,11 @@ static __always_inline __u64 user_word(__u64 address) {
 
 static __always_inline void read_registers(struct task_struct* task, void* out, __u32 size) {
   bpf_probe_read_kernel(out, size, (void*)bpf_task_pt_regs(task));
+}
+
+static __always_inline struct last_sender current_sender(void) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  struct last_sender sender = {task->tgid, task->pid, (__u32)bpf_get_current_uid_gid(), 0, {}};
+  BPF_CORE_READ_STR_INTO(&sender.name, task, group_leader, comm);
+  return sender;
 }

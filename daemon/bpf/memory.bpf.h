@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// Copies the current process's memory into records: only what is resident, and what a core dump
+// Reads a process's memory: only what is resident, and what a core dump
 // would have. Nothing here waits, or takes a lock.
 #pragma once
 
@@ -15,8 +15,6 @@ enum {
   kNeverDumped = 0x400 | 0x4000 | 0x400000 | 0x4000000,
 };
 enum { kDumpsSharedMemory = 1 << 3 };
-
-RINGS(last_rings);
 
 // A mapping, or the gap between two.
 struct area {
@@ -131,15 +129,6 @@ static __always_inline int begin_work(struct work* work, struct task_struct* tas
   return 1;
 }
 
-static __attribute__((noinline)) void emit(struct call* call, __u32 kind, __u64 size) {
-  struct work* work = call->work;
-  if (size > kLastDataBytes) return;
-  work->record.kind = kind;
-  work->record.size = (__u32)size;
-  bpf_perf_event_output(call->context, &last_rings, BPF_F_CURRENT_CPU, &work->record,
-                        sizeof work->record + size);
-}
-
 // Reads from the cursor to the end of its page, and moves it on. It never leaves a mapping that it
 // has read from. Returns the number of bytes.
 VERIFIED_ONCE __u64 read_page(struct work* work, __u64 offset) {
@@ -165,25 +154,6 @@ VERIFIED_ONCE __u64 read_page(struct work* work, __u64 offset) {
   return size;
 }
 
-static long keep_page(__u32 index, struct call* call) {
-  (void)index;
-  struct work* work = call->work;
-  work->record.address = work->cursor;
-  const __u64 size = read_page(work, 0);
-  if (size != 0) emit(call, kLastMemory, size);
-  work->budget -= (__s64)size;
-  return work->cursor >= work->end || work->budget <= 0;
-}
-
-// Pages that are not resident are left out, such as those of a large buffer that was never used.
-static __always_inline void keep(struct call* call, __u64 start, __u64 size) {
-  enum { kMostPages = 512 };
-  if (start < kLowestPointer || start >> kUserBits) return;
-  call->work->cursor = start;
-  call->work->end = start + size;
-  bpf_loop(kMostPages, keep_page, call, 0);
-}
-
 static long append_page(__u32 index, struct call* call) {
   (void)index;
   struct work* work = call->work;
@@ -202,19 +172,4 @@ static __always_inline void read_thread(struct call* call, struct task_struct* t
   work->cursor = work->record.registers.sp;
   work->end = work->cursor + size;
   bpf_loop(kLastDataBytes / kPage, append_page, call, 0);
-}
-
-static __always_inline void describe_mapping(struct work* work, struct last_signal* signal) {
-  struct last_mapping* out = &signal->mapping;
-  __builtin_memset(out, 0, sizeof *out);
-  out->known = (__u32)look_up(work, signal->address);
-  struct vm_area_struct* mapping = (struct vm_area_struct*)work->area.mapping;
-  struct file* file = (struct file*)work->file;
-  out->mapped = mapping != 0;
-  out->flags = work->flags;
-  if (!file) return;
-  out->file_offset = BPF_CORE_READ(mapping, vm_pgoff) * kPage + signal->address - work->area.first;
-  out->file_size = (__u64)BPF_CORE_READ(file, f_mapping, host, i_size);
-  bpf_probe_read_kernel_str(out->file, sizeof out->file,
-                            BPF_CORE_READ(file, f_path.dentry, d_name.name));
 }

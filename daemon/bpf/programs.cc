@@ -19,6 +19,10 @@ alignas(8) constexpr std::uint8_t kDeathWatch[]{
 #include "daemon/bpf/death_bytes.h"
 };
 
+alignas(8) constexpr std::uint8_t kExitWatch[]{
+#include "daemon/bpf/exits_bytes.h"
+};
+
 int log_libbpf(libbpf_print_level level, const char* format, va_list arguments) {
   if (level != LIBBPF_WARN) return 0;
   std::array<char, 4096> text{};
@@ -35,7 +39,8 @@ Failure refusal(int cause, std::string_view doing) {
 }
 
 // What to hold of an object, each with the way to get it once the object is loaded.
-std::map<std::string, std::function<int()>> parts_of(bpf_object* object) {
+std::map<std::string, std::function<int()>> parts_of(bpf_object* object,
+                                                     const std::set<std::string>& left_out) {
   const auto copy = [](int fd) { return ::fcntl(fd, F_DUPFD_CLOEXEC, 0); };
   std::map<std::string, std::function<int()>> parts;
   for (bpf_map* map = nullptr; (map = ::bpf_object__next_map(object, map)) != nullptr;) {
@@ -44,14 +49,23 @@ std::map<std::string, std::function<int()>> parts_of(bpf_object* object) {
   }
   for (bpf_program* program = nullptr;
        (program = ::bpf_object__next_program(object, program)) != nullptr;) {
-    parts[::bpf_program__name(program)] = [=] {
-      const std::string section = ::bpf_program__section_name(program);
-      const std::size_t slash = section.find('/');
-      if (slash == std::string::npos) return copy(::bpf_program__fd(program));
-      // One with BTF was given its tracepoint when it was loaded.
-      const char* name = section.starts_with("raw_tp") ? section.c_str() + slash + 1 : nullptr;
-      return ::bpf_raw_tracepoint_open(name, ::bpf_program__fd(program));
-    };
+    const std::string name = ::bpf_program__name(program);
+    const std::string section = ::bpf_program__section_name(program);
+    const std::size_t slash = section.find('/');
+    if (left_out.contains(name)) {
+      ::bpf_program__set_autoload(program, false);
+    } else if (slash == std::string::npos || section.starts_with("iter")) {
+      parts[name] = [=] { return copy(::bpf_program__fd(program)); };
+    } else if (!section.starts_with("raw_tp")) {
+      // One with BTF was given its place when it was loaded.
+      parts[name] = [=] { return ::bpf_raw_tracepoint_open(nullptr, ::bpf_program__fd(program)); };
+    } else {
+      for (const std::string_view place : split(std::string_view{section}.substr(slash + 1), ',')) {
+        parts[name + " at " + std::string{place}] = [program, place = std::string{place}] {
+          return ::bpf_raw_tracepoint_open(place.c_str(), ::bpf_program__fd(program));
+        };
+      }
+    }
   }
   return parts;
 }
@@ -59,14 +73,16 @@ std::map<std::string, std::function<int()>> parts_of(bpf_object* object) {
 }  // namespace
 
 Result<BpfPrograms> BpfPrograms::open(Bytes object, std::uint64_t first_key,
-                                      const Descriptors& held) {
+                                      const Descriptors& held,
+                                      const std::set<std::string>& left_out) {
   ::libbpf_set_print(log_libbpf);
   const std::unique_ptr<bpf_object, decltype(&::bpf_object__close)> opened{
       ::bpf_object__open_mem(object.data(), object.size(), nullptr), &::bpf_object__close};
   if (!opened) return refusal(errno, "reading a BPF program");
-  const auto parts = parts_of(opened.get());
+  const auto parts = parts_of(opened.get(), left_out);
   BpfPrograms programs;
   std::uint64_t key = first_key + (std::hash<std::string_view>{}(text_of(object)) >> 16 << 8);
+  key += parts.size() << 8;
   for (const auto& [name, get] : parts) programs.keys_[name] = key++;
   const bool running = std::all_of(programs.keys_.begin(), programs.keys_.end(),
                                    [&](const auto& entry) { return held.contains(entry.second); });
@@ -98,5 +114,7 @@ Result<BpfPrograms> open_death_watch(std::uint64_t first_key,
                                      const BpfPrograms::Descriptors& held) {
   return BpfPrograms::open(kDeathWatch, first_key, held);
 }
+
+Result<BpfPrograms> open_exit_watch() { return BpfPrograms::open(kExitWatch, 0, {}); }
 
 }  // namespace itrace

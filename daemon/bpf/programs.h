@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include <set>
 #include "lib/base/bytes.h"
 #include "lib/base/fd.h"
 
@@ -17,8 +18,9 @@ class BpfPrograms {
   using Descriptors = std::map<std::uint64_t, UniqueFd>;
 
   // It loads nothing if `held` has the same programs, since those have been running, with their
-  // maps.
-  static Result<BpfPrograms> open(Bytes object, std::uint64_t first_key, const Descriptors& held);
+  // maps. The programs named in `left_out` are not for this kernel.
+  static Result<BpfPrograms> open(Bytes object, std::uint64_t first_key, const Descriptors& held,
+                                  const std::set<std::string>& left_out = {});
 
   // `events` are PERF_COUNT_SW_BPF_OUTPUT events, by CPU. It lets go of all earlier ones. Nothing
   // is reported on a CPU that has none.
@@ -35,5 +37,8 @@ class BpfPrograms {
 
 // Those of death.bpf.c, whose rings are "last_rings" and "notice_rings".
 Result<BpfPrograms> open_death_watch(std::uint64_t first_key, const BpfPrograms::Descriptors& held);
+
+// Those of exits.bpf.c, which no keeper holds.
+Result<BpfPrograms> open_exit_watch();
 
 }  // namespace itrace

@@ -10,9 +10,6 @@
 #include "daemon/bpf/kernel.bpf.h"
 #include "daemon/bpf/reports.h"
 
-enum { kNever = 0, kOwner = 1, kRoot = 2 };
-enum { kKernelThread = 0x00200000, kDumpableBits = 3, kDumpsPrivateMemory = 1 << 2 };
-
 // A process that keeps changing its mind must not fill the ring.
 static const __u64 kRelaxAfterNs = 100000000;
 
@@ -35,22 +32,11 @@ RINGS(dump_rings);
 RINGS(notice_rings);
 RINGS(handled_rings);
 
-// This runs at each switch, where flags_of() would be too slow.
-static __always_inline unsigned long quick_flags_of(struct mm_struct* mm) {
-  if (bpf_core_field_exists(mm->flags)) return mm->flags;
-  return ((struct mm_struct___bitmap*)mm)->flags.__mm_flags[0];
-}
-
-static __always_inline __u32 dumpable_of(struct task_struct* task) {
-  if (bpf_core_field_exists(task->exec_state)) return task->exec_state->dumpable;
-  return quick_flags_of(task->mm) & kDumpableBits;
-}
-
 static __always_inline void look(void* context, int report_anyway) {
   struct task_struct* task = bpf_get_current_task_btf();
   struct mm_struct* mm = task->mm;
   if (!mm || (task->flags & kKernelThread)) return;
-  const __u32 dumpable = quick_flags_of(mm) & kDumpsPrivateMemory ? dumpable_of(task) : kNever;
+  const __u32 dumpable = stacks_dumpable(task);
   const int pid = task->tgid;
   const struct reported* last = bpf_map_lookup_elem(&reported, &pid);
   if (!last && dumpable == kOwner && !report_anyway) return;

@@ -48,8 +48,10 @@ std::uint64_t Capture::size() const {
 void Capture::add_mentions(Mentions& mentions) const {
   for (const state::Capture::Ring& ring : index_.rings()) {
     // A ring of switches may be all that says whose a trace is.
-    const bool ran_code = attr_from(ring.attr()).context_switch == 0 || !index_.pt_info().empty();
-    itrace::add_mentions(bytes(ring.records()), ran_code, mentions);
+    const GroupKind kind{ring.kind()};
+    const bool ran_code =
+        kind == GroupKind::kScheduler ? !index_.pt_info().empty() : kind != GroupKind::kWaits;
+    itrace::add_mentions(kind, attr_from(ring.attr()), bytes(ring.records()), ran_code, mentions);
     note_mention(mentions, ring.last_pid(), ring.last_tid(), ring.opened_ns());
   }
 }

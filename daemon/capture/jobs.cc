@@ -24,6 +24,11 @@ Choice stored_choice(const v1::Selection& selection) {
   return {{}, kind_named(selection.scope(), Scope::kMachine).value_or(Scope::kProcess)};
 }
 
+// The same for an unfinished copy and the whole one.
+std::string key_name_of(const Capture& capture) {
+  return fmt::format("{} {}", capture.index().job_ids(0), capture.index().clock().perf_ns());
+}
+
 }  // namespace
 
 void Order::set_scope(Scope scope) {
@@ -42,13 +47,14 @@ Jobs::Jobs(Loop& loop, RingClock& clock, State& state) : loop_(loop), clock_(clo
 
 void Jobs::restore(State::Inherited& left,
                    const std::function<bool(const std::string&)>& is_published) {
-  std::map<std::string, std::shared_ptr<Capture>> copies;  // By job.
+  // By job, oldest first. One that runs on after its trigger has two.
+  std::map<std::string, std::vector<std::shared_ptr<Capture>>> copies;
   for (auto item = left.held.lower_bound(kFirstCaptureKey); item != left.held.end(); ++item) {
     next_capture_key_ = item->first + 1;
     const auto capture = Capture::adopt(std::move(item->second));
     if (!capture || (*capture)->index().job_ids().empty()) continue;
-    capture_keys_[(*capture)->index().job_ids(0)] = item->first;
-    for (const std::string& id : (*capture)->index().job_ids()) copies[id] = *capture;
+    capture_keys_[key_name_of(**capture)] = item->first;
+    for (const std::string& id : (*capture)->index().job_ids()) copies[id].push_back(*capture);
   }
   for (const state::Job& data : left.saved.jobs()) {
     const std::string& id = data.header().id();
@@ -61,8 +67,15 @@ void Jobs::restore(State::Inherited& left,
     log::info("finishing snapshot {}, which the last daemon left half done", id);
     const JobPtr job = add({data, stored_choice(data.header().selection()), {}, {}}, nullptr);
     job->order.data.set_adoptions(data.adoptions() + 1);
-    job->trace = job->rest = copies[id];
-    if (job->rest) mark_copied(job);
+    const auto& own = copies[id];
+    if (own.empty()) continue;
+    job->trace = own.front();
+    if (data.header().selection().after_ns() != 0 && own.size() == 1) {
+      job->stage = Stage::kQueuedForRest;
+    } else {
+      job->rest = own.back();
+      mark_copied(job);
+    }
   }
 }
 
@@ -70,7 +83,7 @@ void Jobs::add_keepsakes(std::vector<Keepsake>& items) {
   std::map<std::string, std::uint64_t> keys;
   for (const Capture* capture : captures()) {
     if (capture->fd() < 0) continue;
-    const std::string& name = capture->index().job_ids(0);
+    const std::string name = key_name_of(*capture);
     const auto known = capture_keys_.find(name);
     keys[name] = known != capture_keys_.end() ? known->second : next_capture_key_++;
     items.push_back({.key = keys[name], .fd = capture->fd()});

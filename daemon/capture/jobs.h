@@ -105,7 +105,7 @@ class Jobs {
   RingClock& clock_;
   State& state_;
   std::list<JobPtr> jobs_;
-  std::map<std::string, std::uint64_t> capture_keys_;  // By the id of a copy's first job.
+  std::map<std::string, std::uint64_t> capture_keys_;  // By a copy's first job and its time.
   std::uint64_t next_capture_key_ = kFirstCaptureKey;
 };
 

@@ -24,7 +24,8 @@ Result<Mapping> map_buffer(const UniqueFd& fd, std::size_t size) {
 
 }  // namespace
 
-RingCopy::RingCopy(const Means& means, Wish wish) : wish_(std::move(wish)) {
+RingCopy::RingCopy(const Means& means, Wish wish)
+    : abilities_(means.abilities), wish_(std::move(wish)) {
   means.clock.anchor(*index_.mutable_clock());
   for (const std::string& id : wish_.job_ids) index_.add_job_ids(id);
   std::map<int, std::size_t> urgency;  // By CPU. Less is more.
@@ -55,6 +56,7 @@ RingCopy::RingCopy(const Means& means, Wish wish) : wish_(std::move(wish)) {
 void RingCopy::survey(Step& step) const {
   if (step.needed) return;
   RingPart& part = *step.part;
+  step.copier->settle(part.group, abilities_);
   step.needed = !subjects_ || wish_.certain_cpus.contains(part.group.cpu()) ||
                 step.copier->may_concern(part, *subjects_);
   if (!*step.needed) part.holds.clear();

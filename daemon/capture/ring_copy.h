@@ -54,6 +54,7 @@ class RingCopy {
   void secure(std::span<const Step> copied, int fd, std::uint64_t size) const;
   Result<Outcome> copy(Crew& crew);
 
+  const Abilities& abilities_;
   Wish wish_;
   state::Capture index_;
   std::vector<Step> steps_;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <algorithm>
+#include "daemon/rings/turns.h"
 #include "lib/perf/ring.h"
 
 namespace itrace {
@@ -13,7 +14,13 @@ void populate(MutableBytes bytes) {
   ::madvise(bytes.data() - skew, bytes.size() + skew, MADV_POPULATE_WRITE);
 }
 
-bool is_about(Bytes record, const PidSet& pids) {
+bool is_about(const Group& group, Bytes record, const PidSet& pids) {
+  if (const perf_event_attr& attr = group.records().spec().attr; holds_turns(group.kind(), attr)) {
+    const TurnBatch batch{attr, record};
+    return std::any_of(batch.turns().begin(), batch.turns().end(), [&](const turn& each) {
+      return pids.contains(each.from_pid) || pids.contains(each.to_pid);
+    });
+  }
   if (header_of(record).type != PERF_RECORD_SWITCH_CPU_WIDE)
     return pids.contains(origin_of(record).pid);
   const SwitchRecord change = switch_in(record);
@@ -44,7 +51,7 @@ bool RingPart::search_records(const PidSet& pids, std::uint64_t since_ns) {
     if (distance > reach) return false;
     const std::uint32_t type = header_of(record).type;
     if (type != PERF_RECORD_SAMPLE && type != PERF_RECORD_SWITCH_CPU_WIDE) return true;
-    found = is_about(record, pids);
+    found = is_about(group, record, pids);
     oldest = origin_of(record).time;
     return !found && (oldest >= since_ns || type != PERF_RECORD_SWITCH_CPU_WIDE);
   });

@@ -144,6 +144,18 @@ class Builder {
   Result<Config> finish() {
     const bool request_configured = triggers_.contains("request");
     for (const char* built_in : {"crash", "oom", "request"}) triggers_.try_emplace(built_in);
+    std::vector<Setting>& stall = triggers_["stall"];
+    const auto on = std::find_if(stall.rbegin(), stall.rend(),
+                                 [](const Setting& setting) { return setting.key.back() == "on"; });
+    const bool is_other_kind =
+        on != stall.rend() ? !enum_value<int>(*on, {"stall"})
+                           : std::any_of(stall.begin(), stall.end(), [](const Setting& setting) {
+                               return setting.key.back() == "binary";
+                             });
+    if (!is_other_kind) {
+      stall.insert(stall.begin(), {{{"longer_than"}, Setting::Shape::kValue, {"30s"}, {}},
+                                   {{"state"}, Setting::Shape::kValue, {"disk"}, {}}});
+    }
     for (const auto& [name, settings] : triggers_) {
       ITRACE_TRY(trigger, build_trigger(name, settings));
       config_.triggers[name] = std::move(trigger);
@@ -151,7 +163,7 @@ class Builder {
     if (!request_configured) config_.triggers["request"].enabled = false;
     if (config_.triggers.size() > kMaxTriggers) {
       return fail(EINVAL, last_trigger_ + ": too many triggers",
-                  fmt::format("keep at most {}, the three built in included", kMaxTriggers));
+                  fmt::format("keep at most {}, the four built in included", kMaxTriggers));
     }
     const RemoteConfig& remote = config_.remote;
     if (!remote.listen.empty() &&

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <array>
 #include "lib/base/error.h"
 #include "lib/base/log.h"
 #include "lib/base/match.h"
@@ -88,6 +89,11 @@ struct Rate {
   bool operator==(const Rate&) const = default;
 };
 
+inline constexpr std::chrono::minutes kMaxAfter{10};
+// In the order of their numbers.
+inline constexpr std::array kStallStates{"disk", "runnable", "lock", "sleep"};
+inline constexpr std::array kResources{"cpu", "memory", "io"};
+
 struct TriggerConfig {
   std::string name;  // 1 to 64 letters, digits, '-' and '_'.
   TriggerKind on = TriggerKind::kCrash;
@@ -101,6 +107,16 @@ struct TriggerConfig {
   std::string function;
   std::vector<std::uint64_t> offsets;  // Into the file; at most 16.
 
+  Duration after{};
+  // How long a stall must last, or over what time pressure is measured.
+  Duration longer_than = std::chrono::seconds{1};
+  std::set<std::size_t> states{0, 1};  // Of kStallStates.
+  std::size_t resource = 1;            // Of kResources.
+  double threshold = 20;               // In percent.
+  std::set<int> signals;               // For exits. Empty means any failure.
+
+  // The keys of the last six that apply, as KEY=VALUE.
+  std::vector<std::string> settings() const;
   bool wants_handled_signals() const { return enabled && handled; }
   bool operator==(const TriggerConfig&) const = default;
 };
@@ -126,8 +142,8 @@ struct Config {
   PrivacyConfig privacy;
   StoreConfig store;
   CodeConfig code;
-  // By name. Always holds the built-in "crash", "oom" and (disabled by default) "request". A
-  // [trigger.NAME] table that does not say `enabled` turns its trigger on.
+  // By name. Always holds the built-in "crash", "oom", "stall" and (disabled by default)
+  // "request". A [trigger.NAME] table that does not say `enabled` turns its trigger on.
   std::map<std::string, TriggerConfig> triggers;
   RemoteConfig remote;
   bool dbus = true;            // [dbus] enabled

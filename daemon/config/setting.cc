@@ -147,6 +147,14 @@ Result<std::uint64_t> ring_size_value(const Setting& setting) {
   return bytes;
 }
 
+Result<Duration> duration_value(const Setting& setting, Duration least, Duration most) {
+  ITRACE_TRY(text, text_value(setting));
+  ITRACE_TRY(length, parse_duration(text));
+  if (length >= least && length <= most) return length;
+  return fail(EINVAL, fmt::format("\"{}\" is out of range", printable(text)),
+              fmt::format("use from {} to {}", format_duration(least), format_duration(most)));
+}
+
 Result<Limit> limit_value(const Setting& setting, std::uint64_t least) {
   ITRACE_TRY(text, text_value(setting));
   if (!text.ends_with('%')) {

@@ -38,6 +38,7 @@ Result<Enabled> enabled_value(const Setting& setting);
 Result<std::uint32_t> count_value(const Setting& setting, std::uint32_t least, std::uint32_t most);
 Result<std::uint64_t> size_value(const Setting& setting, std::uint64_t least, std::uint64_t most);
 Result<std::uint64_t> ring_size_value(const Setting& setting);
+Result<Duration> duration_value(const Setting& setting, Duration least, Duration most);
 Result<Limit> limit_value(const Setting& setting, std::uint64_t least);
 Result<CpuChoice> cpus_value(const Setting& setting);
 // Also refuses an `exe=` that this machine shows to be no program's path.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include <csignal>
 #include "daemon/config/setting.h"
 #include "lib/base/text.h"
 
@@ -49,6 +50,60 @@ Result<std::vector<std::uint64_t>> offsets_value(const Setting& setting) {
   return offsets;
 }
 
+// On a command line a list has commas.
+std::vector<std::string> items_of(const Setting& setting) {
+  std::vector<std::string> items;
+  for (const std::string& value : setting.values) {
+    for (const std::string_view item : split(value, ',')) items.emplace_back(trim(item));
+  }
+  return items;
+}
+
+Result<std::set<std::size_t>> states_value(const Setting& setting) {
+  std::set<std::size_t> states;
+  for (const std::string& item : items_of(setting)) {
+    ITRACE_TRY(state, choose(item, {kStallStates.begin(), kStallStates.end()}));
+    states.insert(state);
+  }
+  if (states.empty()) return fail(EINVAL, "names no state", R"(write it like ["disk", "lock"])");
+  return states;
+}
+
+Result<std::set<int>> signals_value(const Setting& setting) {
+  std::set<int> signals;
+  for (const std::string& item : items_of(setting)) {
+    int signal = parse_number<int>(item).value_or(0);
+    for (int each = 1; each < NSIG; ++each) {
+      const std::string name = signal_name(each);
+      if (::strcasecmp(name.c_str(), item.c_str()) == 0 ||
+          ::strcasecmp(name.c_str(), ("SIG" + item).c_str()) == 0)
+        signal = each;
+    }
+    if (signal <= 0 || signal >= NSIG)
+      return fail(EINVAL, fmt::format("\"{}\" is not a signal", printable(item)),
+                  "write it like SIGKILL");
+    signals.insert(signal);
+  }
+  return signals;
+}
+
+Result<double> threshold_value(const Setting& setting) {
+  const auto limit = limit_value(setting, 0);
+  if (limit && limit->percent > 0) return limit->percent;
+  return fail(
+      EINVAL,
+      fmt::format("\"{}\" is not a share of the time", printable(join(setting.values, ","))),
+      "write it like 20%");
+}
+
+// Whether a key that only some kinds have is among this one's.
+bool applies(std::string_view key, TriggerKind kind) {
+  if (key == "longer_than") return kind == TriggerKind::kStall || kind == TriggerKind::kPressure;
+  if (key == "state") return kind == TriggerKind::kStall;
+  if (key == "resource" || key == "threshold") return kind == TriggerKind::kPressure;
+  return key != "signals" || kind == TriggerKind::kExit;
+}
+
 Result<> apply(const Setting& setting, TriggerConfig& trigger) {
   const std::string& key = setting.key.back();
   if (key == "on")
@@ -60,6 +115,16 @@ Result<> apply(const Setting& setting, TriggerConfig& trigger) {
   if (key == "handled") return assign(trigger.handled, bool_value(setting));
   if (key == "function" || key == "symbol") return assign(trigger.function, text_value(setting));
   if (key == "offset") return assign(trigger.offsets, offsets_value(setting));
+  if (key == "after") return assign(trigger.after, duration_value(setting, {}, kMaxAfter));
+  if (key == "longer_than")
+    return assign(trigger.longer_than,
+                  duration_value(setting, std::chrono::milliseconds{100}, std::chrono::hours{24}));
+  if (key == "state") return assign(trigger.states, states_value(setting));
+  if (key == "resource")
+    return assign(trigger.resource,
+                  enum_value<std::size_t>(setting, {kResources.begin(), kResources.end()}));
+  if (key == "threshold") return assign(trigger.threshold, threshold_value(setting));
+  if (key == "signals") return assign(trigger.signals, signals_value(setting));
   if (key == "binary") {
     ITRACE_CHECK(assign(trigger.binary, text_value(setting)));
     if (trigger.binary.empty() || trigger.binary.starts_with('/')) return {};
@@ -74,7 +139,8 @@ Result<> apply(const Setting& setting, TriggerConfig& trigger) {
   }
   return fail(EINVAL, "unknown key",
               suggest(key, {"on", "enabled", "match", "scope", "rate", "handled", "binary",
-                            "function", "symbol", "offset"}));
+                            "function", "symbol", "offset", "after", "longer_than", "state",
+                            "resource", "threshold", "signals"}));
 }
 
 // The checks that need every key. `said_on` is whether the kind was given.
@@ -91,6 +157,8 @@ Result<> complete(TriggerConfig& trigger, bool said_on) {
                   fmt::format("set on to \"{}\" or \"{}\"", join(kinds, "\", \""), last));
     }
     trigger.on = by_name ? static_cast<TriggerKind>(*by_name) : TriggerKind::kFunction;
+    // "exit" is a good name for a trigger on that function.
+    if (probes && trigger.on > TriggerKind::kRequest) trigger.on = TriggerKind::kFunction;
   }
   if (trigger.handled && trigger.on != TriggerKind::kCrash) {
     return fail(EINVAL, "handled applies to crash triggers only", "remove it");
@@ -143,10 +211,39 @@ Result<TriggerConfig> build_trigger(const std::string& name, const std::vector<S
                 "write its name in lower case, or choose another");
   }
   if (auto done = complete(trigger, said_on); !done) return fail_in(table.where(), done.error());
+  for (const Setting& setting : settings) {
+    if (setting.shape == Setting::Shape::kTable || applies(setting.key.back(), trigger.on))
+      continue;
+    return fail(
+        EINVAL,
+        fmt::format("{}: does not apply to {} triggers", setting.where(), name_of(trigger.on)),
+        "remove it, or change on");
+  }
   return trigger;
 }
 
 }  // namespace config
+
+std::vector<std::string> TriggerConfig::settings() const {
+  std::vector<std::string> all;
+  const auto add = [&](const std::string& key, std::string value) {
+    std::erase(value, ' ');
+    if (config::applies(key, on) && !value.empty()) all.push_back(key + "=" + value);
+  };
+  const auto list = [](const auto& items, const auto& name) {
+    std::vector<std::string> names;
+    names.reserve(items.size());
+    for (const auto& item : items) names.emplace_back(name(item));
+    return join(names, ",");
+  };
+  add("state", list(states, [](std::size_t state) { return kStallStates.at(state); }));
+  add("resource", kResources.at(resource));
+  add("threshold", fmt::format("{}%", threshold));
+  add("longer_than", format_duration(longer_than));
+  add("signals", list(signals, signal_name));
+  if (after != Duration{}) add("after", format_duration(after));
+  return all;
+}
 
 std::string Rate::text() const {
   constexpr std::array<std::pair<std::string_view, Duration>, 5> kUnits{{
@@ -183,7 +280,8 @@ Result<TriggerConfig> parse_trigger(const std::string& name,
                                       [&](const auto& other) { return other.key == setting.key; });
     if (earlier == parsed.end()) {
       parsed.push_back(std::move(setting));
-    } else if (setting.key[0] == "match" || setting.key[0] == "offset") {
+    } else if (setting.key[0] == "match" || setting.key[0] == "offset" ||
+               setting.key[0] == "state" || setting.key[0] == "signals") {
       earlier->values.push_back(setting.values[0]);
     } else {
       return fail(EINVAL, setting.where() + " is given twice", "keep only one of the two");

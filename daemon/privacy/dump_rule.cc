@@ -34,17 +34,21 @@ bool DumpRule::is_blind(std::uint64_t time_ns) const {
   });
 }
 
-Dumpable DumpRule::judge(const Process* process, std::int32_t tid, std::uint64_t time_ns) {
+Dumpable DumpRule::judge(const Process* process, std::int32_t tid, std::uint64_t time_ns,
+                         Dumpable seen) {
   if (process == nullptr) return Dumpable::kNever;
   Dumpable verdict = is_blind(time_ns) ? Dumpable::kNever : process->reported_dumps.at(time_ns);
   if (verdict == Dumpable::kOwner && (watched_since_ns_ == 0 || time_ns < watched_since_ns_)) {
     verdict = process->guessed_dumps.at(time_ns);
   }
+  if (seen != Dumpable::kOwner && verdict != Dumpable::kNever)
+    verdict = seen == Dumpable::kRoot ? seen : Dumpable::kNever;
   return verdict == Dumpable::kOwner || is_exception(*process, tid) ? Dumpable::kOwner : verdict;
 }
 
-const char* DumpRule::objection(const Process* process, std::int32_t tid, std::uint64_t time_ns) {
-  const Dumpable verdict = judge(process, tid, time_ns);
+const char* DumpRule::objection(const Process* process, std::int32_t tid, std::uint64_t time_ns,
+                                Dumpable seen) {
+  const Dumpable verdict = judge(process, tid, time_ns, seen);
   if (verdict == Dumpable::kOwner) return nullptr;
   if (verdict == Dumpable::kRoot) {
     root_only_ |= allows_root_only_;

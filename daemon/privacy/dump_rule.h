@@ -17,12 +17,15 @@ class DumpRule {
            const std::vector<v1::Loss>& losses);
 
   // Who may have what was copied of a thread at that time. `process` may be null.
-  Dumpable judge(const Process* process, std::int32_t tid, std::uint64_t time_ns);
+  // `seen` is what the copy itself says, which the dump watch may not have noticed yet.
+  Dumpable judge(const Process* process, std::int32_t tid, std::uint64_t time_ns,
+                 Dumpable seen = Dumpable::kOwner);
 
   // The snapshot will be for root alone, if it takes any memory that is.
   void allow_root_only() { allows_root_only_ = true; }
   // Why the memory must be left out, or null if it may be saved.
-  const char* objection(const Process* process, std::int32_t tid, std::uint64_t time_ns);
+  const char* objection(const Process* process, std::int32_t tid, std::uint64_t time_ns,
+                        Dumpable seen = Dumpable::kOwner);
   // Whether memory for root alone has met no objection.
   bool root_only() const { return root_only_; }
 

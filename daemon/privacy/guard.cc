@@ -69,23 +69,24 @@ Bytes PrivacyGuard::code_chain(const Origin& origin, const SampleParts& parts) {
 }
 
 PrivacyGuard::Cleared PrivacyGuard::clear_sample(const perf_event_attr& attr, Bytes record,
-                                                 const SampleParts& parts) {
-  return clear(attr, record, parts, 0);
+                                                 const SampleParts& parts, Dumpable seen) {
+  return clear(attr, record, parts, 0, seen);
 }
 
 PrivacyGuard::Cleared PrivacyGuard::clear_trigger_sample(const perf_event_attr& attr, Bytes record,
                                                          const SampleParts& parts) {
-  return clear(attr, record, parts, kSameMomentNs);
+  return clear(attr, record, parts, kSameMomentNs, Dumpable::kOwner);
 }
 
 PrivacyGuard::Cleared PrivacyGuard::clear(const perf_event_attr& attr, Bytes record,
-                                          const SampleParts& parts, std::uint64_t later_ns) {
+                                          const SampleParts& parts, std::uint64_t later_ns,
+                                          Dumpable seen) {
   const Origin origin = origin_of(record);
   const Process* process = processes_.at(origin.pid, origin.time);
   const bool has_user_part = parts.registers_abi != 0 || parts.stack_field == 0;
-  if (const char* why = has_user_part
-                            ? dump_rule_.objection(process, origin.tid, origin.time + later_ns)
-                            : nullptr) {
+  if (const char* why =
+          has_user_part ? dump_rule_.objection(process, origin.tid, origin.time + later_ns, seen)
+                        : nullptr) {
     return {{origin.time,
              bytes_of(made_.emplace_back(without_memory(attr, record, parts, code_of(process))))},
             why};

@@ -39,7 +39,8 @@ class PrivacyGuard {
   // Call it first. `chosen_by_root` is whether root has asked for certain processes.
   void consider_trigger(const v1::Trigger& trigger, bool chosen_by_root);
   // What may be written of a sample. The result may point into `record`, or into the guard.
-  Cleared clear_sample(const perf_event_attr& attr, Bytes record, const SampleParts& parts);
+  Cleared clear_sample(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
+                       Dumpable seen = Dumpable::kOwner);
   Cleared clear_trigger_sample(const perf_event_attr& attr, Bytes record, const SampleParts& parts);
   // Why the trigger's process must not have its memory saved, or null.
   const char* objection_at(const v1::Trigger& trigger);
@@ -50,7 +51,7 @@ class PrivacyGuard {
 
  private:
   Cleared clear(const perf_event_attr& attr, Bytes record, const SampleParts& parts,
-                std::uint64_t later_ns);
+                std::uint64_t later_ns, Dumpable seen);
 
   const std::vector<const Region*>& code_of(const Process* process);
 

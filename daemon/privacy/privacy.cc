@@ -11,11 +11,7 @@ Privacy::Privacy(RingClock& clock, RingSet& rings, State& state, Tracker& tracke
   state.saving.listen([this](state::Recorder& saved) {
     saved.set_dump_watched_since_ns(rules_.dumps_watched_since_ns);
   });
-  state.keeping.listen([this](std::vector<Keepsake>& items) {
-    if (!watch_) return;
-    for (const auto& [key, fd] : watch_->descriptors())
-      items.push_back({.key = key, .fd = fd.get()});
-  });
+  if (watch_) state.keep(watch_->descriptors());
 }
 
 void Privacy::configure(const PrivacyConfig& config) {

@@ -49,6 +49,7 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       clock_(std::move(clock)),
       death_watch_(open_death_watch(kFirstLinkKey, held)),
       watch_(BpfWatch::open(kFirstLinkKey, held)),
+      wait_watch_(watch_ ? WaitWatch::open(kFirstLinkKey, held) : fail(watch_.error())),
       state_(std::move(state)),
       journal_(state_->journal(),
                [&code](SavedCode saved) { return code.restore(std::move(saved)); }),
@@ -63,10 +64,10 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
                   fetcher_,
                   store,
                   {sources().begin(), sources().end()},
-                  make_witnesses(loop, clock_, rings_, tracker_)}),
+                  make_witnesses(loop, clock_, rings_, tracker_, wait_watch_)}),
       triggers_(rules_,
                 {loop, clock_, proc_, abilities_, rings_, poller_, sequence_, jobs_, tracker_,
-                 rules_, intake_, messages_, privacy_.probe_program()},
+                 rules_, intake_, messages_, privacy_.probe_program(), wait_watch_},
                 make_detector),
       report_(clock_, rings_, sources()) {
   abilities_.bpf_notices = watch_.has_value();
@@ -77,11 +78,7 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
   });
   state_->saving.listen(
       [this](state::Recorder& saved) { saved.set_recording_since(recording_since_); });
-  state_->keeping.listen([this](std::vector<Keepsake>& items) {
-    if (!watch_ || !death_watch_) return;
-    for (const auto& [key, fd] : death_watch_->descriptors())
-      items.push_back({.key = key, .fd = fd.get()});
-  });
+  if (watch_ && death_watch_) state_->keep(death_watch_->descriptors());
   poller_.sideband_came.listen([this] { tracker_.wake(); });
   intake_.ran_from_memory.listen(
       [this](std::int32_t pid) { fetcher_.memory_programs().hold_program_of(pid); });
@@ -98,6 +95,7 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
   adopted_ = rings_.adopt(left);
   rings_.changed();
   privacy_.configure(config.privacy);
+  waits_.configure(config);
   triggers_.configure(config.triggers);
   ITRACE_TRY(layout, upkeep_.plan(config));
 
@@ -150,7 +148,8 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
 
 Result<> Recorder::check_machine(const Config& config) {
   ITRACE_TRY(clock, PerfClock::open());
-  const Abilities abilities = Abilities::discover(clock.follows_tsc());
+  Abilities abilities = Abilities::discover(clock.follows_tsc());
+  if (::access("/sys/kernel/btf/vmlinux", F_OK) == 0) abilities.bpf_waits = {};
   ITRACE_CHECK(make_layout(ring_kinds(),
                            {config, config.wants_handled_signals(), abilities, Cpus::read()},
                            physical_memory()));
@@ -159,6 +158,7 @@ Result<> Recorder::check_machine(const Config& config) {
 
 void Recorder::configure(const Config& config, Layout layout) {
   privacy_.configure(config.privacy);
+  waits_.configure(config);
   triggers_.configure(config.triggers);
   upkeep_.apply(config, std::move(layout));
   fetcher_.retry_saving();
@@ -241,7 +241,8 @@ v1::Status Recorder::status() {
   counters.set_losses(losses_.total());
 
   std::vector<std::string> warnings = state_->problems();
-  warnings.insert(warnings.begin(), {config_problem_, notice_problem_, privacy_.problem()});
+  warnings.insert(warnings.begin(),
+                  {config_problem_, notice_problem_, privacy_.problem(), waits_.problem()});
   warnings.push_back(bulletin_.last_failure());
   if (!death_watch_) {
     warnings.push_back(

@@ -9,6 +9,7 @@
 #include "daemon/recorder/upkeep.h"
 #include "daemon/snapshot/publisher.h"
 #include "daemon/sources/pt/control.h"
+#include "daemon/sources/waits/control.h"
 #include "daemon/status/bulletin.h"
 #include "daemon/status/report.h"
 #include "daemon/triggers/triggers.h"
@@ -76,11 +77,13 @@ class Recorder final : public RecorderControl {
   // Attached first, so that its records are there when a notice comes.
   const Result<BpfPrograms> death_watch_;
   const Result<BpfWatch> watch_;
+  const Result<WaitWatch> wait_watch_;
   Abilities abilities_ = Abilities::discover(clock_.follows_tsc());
 
   const std::unique_ptr<State> state_;
   LossLog losses_{*state_};
   RingSet rings_{clock_, losses_, *state_};
+  WaitControl waits_{wait_watch_, rings_, *state_, abilities_};
   Brake brake_{rings_};
   Poller poller_{loop_, rings_};
 

@@ -1,3 +1,3 @@
 itrace_folder(
-  USES daemon/config daemon/loop daemon/state lib/base lib/perf lib/probe lib/snapshot
+  USES daemon/bpf daemon/config daemon/loop daemon/state lib/base lib/perf lib/probe lib/snapshot
   LINKS proto_snapshot proto_state)

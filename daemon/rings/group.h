@@ -48,7 +48,7 @@ class Group {
   }
   bool is_overwritten() const { return records().spec().attr.write_backward != 0; }
   // Whether its rings are history that a snapshot copies.
-  bool is_source() const { return is_overwritten() && !is_bpf_output(main().spec().attr); }
+  bool is_source() const { return is_overwritten() && kind_ != GroupKind::kThreads; }
   // Whether it has a hardware trace, which cannot be copied while it runs.
   bool has_trace() const { return !main().aux().empty(); }
   // Null without a trace.

@@ -17,6 +17,7 @@ enum class GroupKind : std::uint32_t {
   kPt = 5,
   kDumps = 6,    // The reports of the dump watch, in a ring that is drained.
   kThreads = 7,  // What dying processes leave, in a ring that is overwritten and read in place.
+  kWaits = 8,
 };
 
 // Empty for a number that this release does not know.
@@ -37,6 +38,8 @@ constexpr std::string_view name_of(GroupKind kind) {
       return "dump_watch";
     case GroupKind::kThreads:
       return "threads";
+    case GroupKind::kWaits:
+      return "waits";
   }
   return {};
 }

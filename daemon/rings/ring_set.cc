@@ -203,6 +203,7 @@ void RingSet::open_missing() {
 }
 
 void RingSet::set_paused(bool paused) {
+  pausing(paused);
   paused_ = paused;
   for (const auto& [key, group] : groups_) group->set_running(!paused || !group->is_source());
 }

@@ -49,6 +49,8 @@ class RingSet {
   // These groups are about to be closed. The argument has the sources among them that a new
   // configuration replaces, whose history should be saved.
   Signal<const std::vector<Group*>&> closing;
+  // The sources are about to be stopped, or else started.
+  Signal<bool> pausing;
   // The set of groups has changed. Those that have left it are destroyed afterwards.
   Signal<> changed;
   // Sideband from this time on may have been missed.

@@ -28,9 +28,10 @@ CodeCache::Done CodeErrand::expect(std::function<void(const CodeHandle&)> use) {
 }
 
 void CodeErrand::start(const Mentions& mentions) {
+  // Unless they were asked for, processes that only waited make do with the code that is saved.
   std::set<std::int32_t> pids;
   for (const auto& [tid, mention] : mentions) {
-    if (mention.ran_code) pids.insert(mention.pid);
+    if (mention.ran_code || !input_.choice.match.empty()) pids.insert(mention.pid);
   }
   const PrivacyGuard guard{input_.privacy, input_.processes, {}};
   Selector selector{input_, guard};

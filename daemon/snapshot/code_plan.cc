@@ -35,8 +35,9 @@ class Planner {
     std::map<std::uint64_t, const CodeFile*> needed;  // By ticket, so that the oldest comes first.
     bool needs_vdso = false;
     for (const auto& [process, activity] : history_.active) {
-      if (!activity.needs_code) continue;
+      if (!activity.needs_code && activity.waited_in.empty()) continue;
       for (const Region* region : process->regions()) {
+        if (!activity.needs_code && !activity.waited_in.contains(region)) continue;
         if (region->file->inode != 0) needed.emplace(region->file->ticket, region->file.get());
         if (region->file->path != "[vdso]") continue;
         needs_vdso |= is_saved_vdso(*region);

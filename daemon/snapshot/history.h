@@ -14,6 +14,7 @@ namespace itrace {
 struct Activity {
   std::set<std::int32_t> tids;
   bool needs_code = false;                // It has samples or trace, and not only switches.
+  std::set<const Region*> waited_in;      // The code that the stacks of its waits may lead to.
   const char* memory_withheld = nullptr;  // Why, if any was.
 };
 
@@ -30,6 +31,12 @@ struct History {
 };
 
 using CopiedRing = state::Capture::Ring;
+
+// A CPU's switches, as perf's records, oldest first.
+struct CpuSchedule {
+  Bytes records;
+  std::uint64_t complete_since_ns = 0;
+};
 
 // What the sources select with.
 class HistoryBuilder {
@@ -60,6 +67,7 @@ class HistoryBuilder {
   Selector& selector;
   PrivacyGuard& guard;
   History history;
+  std::map<std::uint32_t, CpuSchedule> schedules;  // By CPU, once the scheduler has selected.
 
  private:
   bool wants_cpu(std::uint32_t cpu) const;

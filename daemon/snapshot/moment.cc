@@ -1,48 +1,10 @@
 #include "daemon/snapshot/moment.h"
 
-#include "daemon/privacy/stack_copy.h"
-#include "daemon/snapshot/sideband.h"
+#include "daemon/snapshot/made_samples.h"
 #include "lib/arch/x86/registers.h"
-#include "lib/base/units.h"
 
 namespace itrace {
 namespace {
-
-struct Event {
-  const char* name;
-  std::uint64_t id;
-};
-constexpr Event kTrigger{"trigger", kSidebandId + 1};
-constexpr Event kFault{"fault", kSidebandId + 2};
-constexpr Event kThreads{"threads", kSidebandId + 3};
-
-// All have the trigger's time, so that the same rule applies to them.
-void add_sample(HistoryBuilder& builder, const Event& event, const v1::Trigger& trigger,
-                std::int32_t tid, const Testimony::Thread& thread) {
-  perf_event_attr attr = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
-  attr.sample_type |=
-      PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-  attr.exclude_callchain_user = 1;
-  attr.sample_regs_user = kUserRegisters;
-  attr.sample_stack_user = 32 * kKiB;
-  attr.config1 = event.id - kTrigger.id;  // Events that are alike would share a name.
-  builder.history.file.add_event(event.name, attr, event.id);
-
-  SampleParts given;
-  given.callchain = bytes_of(thread.kernel_chain);
-  given.registers_abi = thread.registers_abi;
-  given.registers = bytes_of(thread.registers);
-  given.stack = bytes_of(thread.stack);
-  given.ip = ThreadState{given.registers_abi, given.registers, {}}.ip();
-  const Bytes sample = bytes_of(builder.history.made.emplace_back(
-      make_stack_sample({trigger.pid(), tid, trigger.time_ns(),
-                         static_cast<std::uint32_t>(trigger.cpu()), 0, event.id},
-                        given)));
-  if (const auto parts = parse_sample(attr, sample))
-    builder.keep(builder.guard.clear_trigger_sample(attr, sample, *parts).record, nullptr);
-  builder.note_activity({trigger.pid(), tid}, trigger.time_ns(), trigger.time_ns(), true);
-  builder.history.has_kernel_samples |= !thread.kernel_chain.empty();
-}
 
 void withhold(v1::SignalDetails& details) {
   details.clear_address();
@@ -86,8 +48,8 @@ void add_moment(HistoryBuilder& builder, v1::Trigger& trigger) {
     choose_consumers(builder, trigger.time_ns(), *trigger.mutable_out_of_memory());
 
   if (job.registers_abi() != 0) {
-    add_sample(builder, kTrigger, trigger, trigger.tid(),
-               {job.registers_abi(), job.registers(), job.stack(), {}});
+    add_last_sample(builder, MadeEvent::kTrigger, trigger, trigger.tid(),
+                    {job.registers_abi(), job.registers(), job.stack(), {}});
     for (std::size_t i = 0; i < kRegisterNames.size(); ++i) {
       if (objection != nullptr && i != PERF_REG_X86_IP && i != PERF_REG_X86_SP) continue;
       (*trigger.mutable_registers())[kRegisterNames[i]] =
@@ -96,15 +58,30 @@ void add_moment(HistoryBuilder& builder, v1::Trigger& trigger) {
   }
   if (trigger.has_fault()) {
     clear(*trigger.mutable_fault()->mutable_signal_details());
-    add_sample(builder, kFault, trigger, trigger.fault().tid(), testimony.fault);
+    add_last_sample(builder, MadeEvent::kFault, trigger, trigger.fault().tid(), testimony.fault);
   }
   for (const auto& [tid, thread] : testimony.threads) {
     if (thread.registers_abi != 0 &&
         builder.selector.at(trigger.pid(), tid, trigger.time_ns()) != Selector::Verdict::kExcluded)
-      add_sample(builder, kThreads, trigger, tid, thread);
+      add_last_sample(builder, MadeEvent::kThreads, trigger, tid, thread);
   }
   if (objection != nullptr && (job.registers_abi() != 0 || !testimony.threads.empty()))
     trigger.set_memory_withheld(objection);
+}
+
+void add_waiting_threads(HistoryBuilder& builder) {
+  const Testimony& testimony = *builder.input.testimony;
+  const v1::Trigger& trigger = builder.input.job.header().trigger();
+  // A thread of a process that is dying has been woken for that.
+  const bool dies = trigger.signal() != 0 && !trigger.handled();
+  for (const Testimony::Waiting& waiting : testimony.waiting) {
+    const v1::Details::State state = waiting.wait.state();
+    if (!dies || waiting.origin.pid != trigger.pid() || state == v1::Details::IO ||
+        state == v1::Details::UNINTERRUPTIBLE)
+      add_waiting(builder, MadeEvent::kWaiting, waiting, nullptr);
+  }
+  builder.history.losses.insert(builder.history.losses.end(), testimony.losses.begin(),
+                                testimony.losses.end());
 }
 
 }  // namespace itrace

@@ -16,6 +16,17 @@ void add_command_line(const Process* process, v1::Trigger& trigger) {
   set_command_line(*process->command_line, trigger);
 }
 
+Summons summons_for(const Job& job, const ProcessSet& processes, const PrivacyRules& privacy) {
+  const PrivacyGuard guard{privacy, processes, {}};
+  Selector selector{processes, job.order.choice, job.header().trigger(), guard};
+  Summons summons{job.header().trigger(), {}, !selector.narrows()};
+  for (const auto& [pid, programs] : processes.by_pid) {
+    if (programs.back().end_ns == 0 && selector.keeps(programs.back()) != summons.all_others)
+      summons.pids.push_back(pid);
+  }
+  return summons;
+}
+
 }  // namespace
 
 Publisher::Publisher(Loop& loop, Jobs& jobs, Means means)
@@ -37,9 +48,14 @@ void Publisher::gather(const JobPtr& job) {
   const auto testimony = std::make_shared<Testimony>();
   const Task done = [this, weak = std::weak_ptr{job}, mentions, testimony,
                      left = std::make_shared<std::size_t>(means_.witnesses.size() + 1)] {
-    if (--*left == 0) gather_code(weak.lock(), *mentions, testimony);
+    if (--*left != 0) return;
+    means_.tracker.drain();
+    for (const Testimony::Waiting& each : testimony->waiting)
+      note_mention(*mentions, each.origin.pid, each.origin.tid, each.origin.time, false);
+    gather_code(weak.lock(), *mentions, testimony);
   };
-  for (const auto& witness : means_.witnesses) witness->testify(trigger, testimony, done);
+  const Summons summons = summons_for(*job, means_.tracker.table().processes(), means_.privacy);
+  for (const auto& witness : means_.witnesses) witness->testify(summons, testimony, done);
   means_.inspector.refresh({pids.begin(), pids.end()}, done);
 }
 

@@ -8,13 +8,14 @@
 
 namespace itrace {
 
-Selector::Selector(const SnapshotInput& input, const PrivacyGuard& guard)
-    : processes_(input.processes),
-      choice_(input.choice),
+Selector::Selector(const ProcessSet& processes, const Choice& choice, const v1::Trigger& trigger,
+                   const PrivacyGuard& guard)
+    : processes_(processes),
+      choice_(choice),
       guard_(guard),
-      trigger_pid_(input.job.header().trigger().pid()),
-      culprit_(processes_.at(trigger_pid_, input.job.header().trigger().time_ns())),
-      trigger_cgroup_(input.job.header().trigger().cgroup()) {}
+      trigger_pid_(trigger.pid()),
+      culprit_(processes_.at(trigger_pid_, trigger.time_ns())),
+      trigger_cgroup_(trigger.cgroup()) {}
 
 bool Selector::is_culprit(const Process* process, std::int32_t pid) const {
   if (pid != trigger_pid_) return false;

@@ -12,8 +12,11 @@ class Selector {
   // In this order, so that the greatest of several verdicts is the one that counts.
   enum class Verdict { kOutside, kKeep, kExcluded };
 
-  // Both must outlive it.
-  Selector(const SnapshotInput& input, const PrivacyGuard& guard);
+  // The arguments must outlive it.
+  Selector(const SnapshotInput& input, const PrivacyGuard& guard)
+      : Selector(input.processes, input.choice, input.job.header().trigger(), guard) {}
+  Selector(const ProcessSet& processes, const Choice& choice, const v1::Trigger& trigger,
+           const PrivacyGuard& guard);
 
   bool narrows() const { return !choice_.match.empty() || choice_.scope != Scope::kMachine; }
   bool keeps_everything() const { return !narrows() && !guard_.excludes_anybody(); }

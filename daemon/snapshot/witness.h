@@ -4,18 +4,28 @@
 #include <map>
 
 #include "daemon/loop/loop.h"
+#include "daemon/process/process.h"
 #include "itrace/v1/details.pb.h"
 #include "itrace/v1/snapshot.pb.h"
+#include "lib/perf/record.h"
 
 namespace itrace {
 
-// About the trigger's process. [privacy] and the dump rule have yet to be applied.
+// About the trigger's process, but for `waiting`. [privacy] and the dump rule have yet to be
+// applied.
 struct Testimony {
   struct Thread {
     std::uint64_t registers_abi = 0;  // Zero if there are none.
     std::string registers;            // As in a sample.
     std::string stack;
     std::string kernel_chain;
+  };
+  // A thread in a wait, or one that ends another's.
+  struct Waiting {
+    Origin origin;
+    Thread thread;
+    Dumpable dumpable = Dumpable::kNever;
+    v1::Details::Wait wait;
   };
   // A mapped file by its place on the disk.
   struct File {
@@ -30,6 +40,15 @@ struct Testimony {
   Thread fault;
   std::map<std::int32_t, Thread> threads;
   std::map<std::uint64_t, File> files;  // By the start of their code.
+  std::vector<Waiting> waiting;
+  std::vector<v1::Loss> losses;
+};
+
+struct Summons {
+  const v1::Trigger& trigger;
+  // The running processes that the snapshot is about, or else those that it leaves out.
+  std::vector<std::int32_t> pids;
+  bool all_others = false;
 };
 
 // Loop thread only.
@@ -37,8 +56,7 @@ class Witness {
  public:
   virtual ~Witness() = default;
   // Adds what it knows to `testimony` and calls `done`, within two seconds, and perhaps at once.
-  virtual void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
-                       Task done) = 0;
+  virtual void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) = 0;
 };
 
 }  // namespace itrace

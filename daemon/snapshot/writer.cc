@@ -96,7 +96,8 @@ std::string describe_processes(const SnapshotInput& input, const History& histor
   const auto rank = [&](const Process* process) {
     const auto active = history.active.find(process);
     return std::pair{!selector.is_culprit(process, process->pid),
-                     active == history.active.end() || !active->second.needs_code};
+                     active == history.active.end() ||
+                         (!active->second.needs_code && active->second.waited_in.empty())};
   };
   std::stable_sort(chosen.begin(), chosen.end(),
                    [&](const Process* a, const Process* b) { return rank(a) < rank(b); });
@@ -159,6 +160,7 @@ Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
   HistoryBuilder builder{input, selector, guard, earliest_ns};
   for (const HistoryPart* source : sources) source->select(builder);
   add_moment(builder, *manifest.mutable_trigger());
+  add_waiting_threads(builder);
   History history = builder.finish();
   const CodePlan plan = plan_code(input, history);
 

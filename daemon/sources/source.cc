@@ -77,6 +77,15 @@ std::uint64_t Source::history_start(const Group& group) const {
   return wrapped ? oldest : group.opened_ns();
 }
 
+EventSpec bpf_history_spec(std::uint64_t ring_bytes) {
+  EventSpec spec{
+      EventRole::kMain, base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT), {}, ring_bytes, 0};
+  spec.attr.sample_type |= PERF_SAMPLE_RAW;
+  spec.attr.write_backward = 1;
+  wake_after(spec.attr, ring_bytes);
+  return spec;
+}
+
 GroupSpec led_by_crashes(const EventSpec& main, const Abilities& abilities, bool handled_signals) {
   const EventSpec leader = leader_spec(abilities, handled_signals);
   return {

@@ -30,6 +30,9 @@ class Source : public RingKind, public RingCopier, public HistoryPart {
                           std::span<const RingDemand> granted, Layout::Part& part) const = 0;
 };
 
+// An event for BPF to write to, whose ring is overwritten.
+EventSpec bpf_history_spec(std::uint64_t ring_bytes);
+
 // A group that the kernel freezes at a crash has these three: the crash tracepoint as its leader,
 // or a dummy where there is none; the main event; and an event of the leader's kind that does
 // nothing.

@@ -46,6 +46,12 @@ State::Persisted State::persist() {
   return {};
 }
 
+void State::keep(const std::map<std::uint64_t, UniqueFd>& descriptors) {
+  keeping.listen([&descriptors](std::vector<Keepsake>& items) {
+    for (const auto& [key, fd] : descriptors) items.push_back({.key = key, .fd = fd.get()});
+  });
+}
+
 std::vector<Keepsake> State::keepsakes() const {
   if (!begun_) return {};
   std::vector<Keepsake> items{{.key = kStateFileKey, .fd = file_->fd()}};

@@ -35,6 +35,8 @@ class State {
   Persisted persist();
   // Only the descriptors, which is far quicker on a large machine.
   void hand_to_keeper() { keeper_.sync(); }
+  // From now on. They must outlive it.
+  void keep(const std::map<std::uint64_t, UniqueFd>& descriptors);
   // Ends a keeper that systemd does not manage.
   void dismiss() { keeper_.dismiss(); }
 

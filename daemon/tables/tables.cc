@@ -5,22 +5,30 @@
 #include "daemon/sources/pt/pt.h"
 #include "daemon/sources/sampling/sampling.h"
 #include "daemon/sources/scheduler/scheduler.h"
+#include "daemon/sources/threads/living.h"
 #include "daemon/sources/threads/threads.h"
+#include "daemon/sources/waits/waits.h"
 #include "daemon/triggers/crash/detector.h"
+#include "daemon/triggers/exit/detector.h"
 #include "daemon/triggers/function/detector.h"
 #include "daemon/triggers/oom/detector.h"
+#include "daemon/triggers/pressure/detector.h"
 #include "daemon/triggers/request/detector.h"
+#include "daemon/triggers/stall/detector.h"
 
 namespace itrace {
 
 std::span<const Source* const> sources() {
-  static const std::array table{&scheduler_source(), &sampling_source(), &pt_source()};
+  static const std::array table{&waits_source(), &scheduler_source(), &sampling_source(),
+                                &pt_source()};
   return table;
 }
 
 std::vector<std::shared_ptr<Witness>> make_witnesses(Loop& loop, RingClock& clock, RingSet& rings,
-                                                     Tracker& tracker) {
-  return {make_threads_witness(loop, rings), make_logs_witness(loop, clock, tracker)};
+                                                     Tracker& tracker,
+                                                     const Result<WaitWatch>& watch) {
+  return {make_threads_witness(loop, rings), make_living_witness(loop, clock, rings, watch),
+          make_logs_witness(loop, clock, tracker)};
 }
 
 std::unique_ptr<Detector> make_detector(TriggerKind kind, const Surroundings& around) {
@@ -33,6 +41,12 @@ std::unique_ptr<Detector> make_detector(TriggerKind kind, const Surroundings& ar
       return make_function_detector(around);
     case TriggerKind::kRequest:
       return make_request_detector(around);
+    case TriggerKind::kStall:
+      return make_stall_detector(around);
+    case TriggerKind::kPressure:
+      return make_pressure_detector(around);
+    case TriggerKind::kExit:
+      return make_exit_detector(around);
     case TriggerKind::kManual:
     case TriggerKind::kReconfigure:
       break;

@@ -9,7 +9,8 @@ namespace itrace {
 // A source may select by what an earlier one has selected. They are copied and shown from the last.
 std::span<const Source* const> sources();
 std::vector<std::shared_ptr<Witness>> make_witnesses(Loop& loop, RingClock& clock, RingSet& rings,
-                                                     Tracker& tracker);
+                                                     Tracker& tracker,
+                                                     const Result<WaitWatch>& watch);
 SourceConfigs default_source_configs();
 // The sources, and the rings that the daemon reads itself.
 std::vector<const RingKind*> ring_kinds();

@@ -1,6 +1,7 @@
 // What finds the incidents of one kind of trigger.
 #pragma once
 
+#include "daemon/bpf/wait_watch.h"
 #include "daemon/triggers/intake.h"
 #include "daemon/triggers/request_socket.h"
 
@@ -24,6 +25,7 @@ struct Surroundings {
   Intake& intake;
   Signal<const SocketMessage&>& messages;  // What comes in on the request socket.
   int probe_program;  // For PERF_EVENT_IOC_SET_BPF on a uprobe, if not negative.
+  const Result<WaitWatch>& wait_watch;
 };
 
 // It listens to whatever tells of its incidents, and gives those to the intake. Loop thread only.

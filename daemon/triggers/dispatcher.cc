@@ -25,12 +25,30 @@ std::int32_t owner_of(std::int32_t tid, std::uint64_t time_ns, const ProcessSet&
   return owner;
 }
 
+bool is_place(const Incident& incident) { return std::holds_alternative<Place>(incident.subject); }
+
+std::string service_name(const Incident& incident, Subject subject) {
+  if (is_place(incident)) subject.comm = name_of(incident.kind);
+  return service_of(subject).name;
+}
+
+// A snapshot is no narrower than its subject.
+Scope scope_of(const Incident& incident, const TriggerConfig& config) {
+  const auto* place = std::get_if<Place>(&incident.subject);
+  if (place == nullptr) return config.scope;
+  return std::max(config.scope, place->cgroup.empty() ? Scope::kMachine : Scope::kCgroup);
+}
+
 }  // namespace
 
 // Finds the process, and notes what the incident and a last look at /proc say about it.
 Dispatcher::Culprit Dispatcher::identify(const Incident& incident) {
   ProcessSet& processes = tracker_.table().processes();
   Subject named;
+  if (const auto* place = std::get_if<Place>(&incident.subject)) {
+    named.cgroup = place->cgroup;
+    return {named};
+  }
   std::uint64_t cgroup_id = 0;
   if (const auto* caught = std::get_if<CaughtThread>(&incident.subject)) {
     std::tie(named.pid, named.tid, cgroup_id) =
@@ -68,7 +86,7 @@ Dispatcher::Culprit Dispatcher::identify(const Incident& incident) {
 bool Dispatcher::admit(Rule& rule, const Incident& incident, const Culprit& culprit) {
   const Subject& subject = culprit.subject;
   const Rate& rate = rule.config.rate;
-  const std::string service = service_of(subject).name;
+  const std::string service = service_name(incident, subject);
   // Faults that a program survives must not use up the rate of the one that kills it.
   const std::string suffix = incident.danger == Danger::kSurvivable ? "\nsurvivable" : "";
   const std::string key = service + suffix;
@@ -76,7 +94,7 @@ bool Dispatcher::admit(Rule& rule, const Incident& incident, const Culprit& culp
       subject.uid.value_or(0) != 0 ? fmt::format("\nuser {}{}", *subject.uid, suffix) : "";
   const Rate user_rate{rate.count * kServicesPerUser, rate.period};
   std::string why;
-  if (privacy_.excludes(culprit.process, subject.tid)) {
+  if (!is_place(incident) && privacy_.excludes(culprit.process, subject.tid)) {
     why = "[privacy] excludes the process";
   } else if (!rule.limiter.has_room(key, rate, incident.time_ns) ||
              (!user.empty() && !rule.limiter.has_room(user, user_rate, incident.time_ns))) {
@@ -107,12 +125,13 @@ const TriggerConfig* Dispatcher::choose(const Incident& incident, const Culprit&
   for (const auto& [name, rule] : rules_.all()) {
     const TriggerConfig& config = rule->config;
     if (!config.enabled || config.on != incident.kind || (incident.handled && !config.handled) ||
+        (!config.signals.empty() && !config.signals.contains(incident.signal)) ||
         (!incident.trigger.empty() && incident.trigger != name))
       continue;
     const auto matches = [&](const Subject& candidate) { return config.match.matches(candidate); };
     const bool meant = culprit.process != nullptr
                            ? culprit.process->ever(culprit.subject.tid, matches)
-                           : matches(culprit.subject);
+                           : is_place(incident) || matches(culprit.subject);
     if (!meant || !admit(*rule, incident, culprit)) continue;
     if (chosen == nullptr || rank(config) > rank(*chosen)) chosen = &config;
   }
@@ -133,11 +152,11 @@ bool Dispatcher::dispatch(Incident incident) {
   if (chosen == nullptr) return false;
   // The precaution was taken with less knowledge, or not at all.
   Holds holds = incident.precaution ? incident.precaution->claim() : Holds{};
-  for (Hold& hold : brake_.stop({chosen->scope, pid, incident.cpu}))
+  for (Hold& hold : brake_.stop({scope_of(incident, *chosen), pid, incident.cpu}))
     holds.push_back(std::move(hold));
   Order order = make_order(incident, culprit, *chosen);
   order.holds = std::move(holds);
-  inspector_.inspect({pid});
+  if (pid != 0) inspector_.inspect({pid});
   jobs_.trigger(std::move(order), std::move(incident.reporter));
   return true;
 }
@@ -176,11 +195,14 @@ FindSubjects Dispatcher::subjects_of(const Subject& culprit, Scope scope) const 
 Order Dispatcher::make_order(Incident& incident, const Culprit& culprit,
                              const TriggerConfig& config) {
   Order order = jobs_.new_order(incident.kind, incident.time_ns);
-  order.set_scope(config.scope);
-  order.find_subjects = subjects_of(culprit.subject, config.scope);
-  order.header().set_service(service_of(culprit.subject).name);
+  order.set_scope(scope_of(incident, config));
+  order.find_subjects = subjects_of(culprit.subject, order.choice.scope);
+  order.header().set_service(service_name(incident, culprit.subject));
+  order.header().mutable_selection()->set_after_ns(
+      static_cast<std::uint64_t>(config.after.count()));
 
   v1::Trigger& trigger = *order.header().mutable_trigger();
+  trigger.MergeFrom(incident.facts);
   set_subject(culprit.subject, trigger);
   trigger.set_name(config.name);
   trigger.set_reason(valid_utf8(incident.reason));

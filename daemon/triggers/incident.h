@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include "itrace/v1/snapshot.pb.h"
 #include "lib/snapshot/kinds.h"
 
 namespace itrace {
@@ -31,11 +32,16 @@ struct ClaimedThread {
   std::optional<std::uint32_t> uid;  // Where the kernel has vouched for that too.
 };
 
+// No process, but a cgroup, or with none the machine.
+struct Place {
+  std::string cgroup;
+};
+
 struct Incident {
   enum class Danger { kNone, kSurvivable, kFatal };
 
   TriggerKind kind = TriggerKind::kCrash;
-  std::variant<CaughtThread, NamedThread, ClaimedThread> subject;
+  std::variant<CaughtThread, NamedThread, ClaimedThread, Place> subject;
   std::string trigger;  // Set if only that trigger is meant.
   std::uint64_t time_ns = 0;
   std::optional<int> cpu;
@@ -44,9 +50,10 @@ struct Incident {
   int signal = 0;
   int signal_code = 0;
   bool handled = false;
-  std::optional<int> exit_status;  // Of a handler that has exited.
+  std::optional<int> exit_status;  // Of a process, or of a handler that has exited.
   bool frozen = false;
   std::string reason;
+  v1::Trigger facts;  // Fields that only its kind has.
   std::uint64_t start_ns = 0;
   std::uint64_t registers_abi = 0;
   std::string registers;

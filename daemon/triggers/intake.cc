@@ -72,6 +72,16 @@ void Intake::report(Incident incident) {
   means_.sequence.run_in_a_batch();
 }
 
+void Intake::note_lost_exits(std::uint64_t count) const {
+  const std::uint64_t now = means_.clock.now();
+  means_.losses.add(
+      make_loss({name_of(GroupKind::kNotices),
+                 {},
+                 LossReason::kLostRecords,
+                 "processes failed faster than they were heard of, and fired nothing"},
+                now, now, count));
+}
+
 // On the polling thread. With no core to dump, a process is gone a moment after its signal.
 void Intake::glance(std::int32_t pid) {
   state::Identity identity;

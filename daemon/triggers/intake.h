@@ -40,6 +40,8 @@ class Intake {
   // than once, and on the polling thread.
   Signal<const Notice&, std::vector<Incident>&> recognising;
 
+  void note_lost_exits(std::uint64_t count) const;
+
   // Heard on the polling thread, just after a process has begun a program that is in no folder.
   Signal<std::int32_t> ran_from_memory;
 

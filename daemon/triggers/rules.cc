@@ -47,13 +47,19 @@ Result<> Rules::remove(const std::string& name) {
   return {};
 }
 
+std::vector<const TriggerConfig*> Rules::of_kind(TriggerKind kind) const {
+  std::vector<const TriggerConfig*> configs;
+  for (const auto& [name, rule] : rules_) {
+    if (rule->config.enabled && rule->config.on == kind) configs.push_back(&rule->config);
+  }
+  return configs;
+}
+
 void Rules::note_scopes() {
   for (const TriggerKind kind : kDetectedKinds) {
     std::optional<Scope> widest;
-    for (const auto& [name, rule] : rules_) {
-      if (rule->config.enabled && rule->config.on == kind)
-        widest = std::max(widest, std::optional{rule->config.scope});
-    }
+    for (const TriggerConfig* config : of_kind(kind))
+      widest = std::max(widest, std::optional{config->scope});
     scopes_.at(static_cast<std::size_t>(kind)) = widest;
   }
 }

@@ -28,6 +28,8 @@ class Rules {
   Result<> remove(const std::string& name);
 
   const std::map<std::string, RulePtr>& all() const { return rules_; }
+  // The enabled ones of a kind.
+  std::vector<const TriggerConfig*> of_kind(TriggerKind kind) const;
   // Whether any enabled trigger is of this kind.
   bool watches(TriggerKind kind) const { return widest_scope(kind).has_value(); }
   // Of those triggers.

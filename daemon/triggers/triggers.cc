@@ -79,6 +79,7 @@ v1::ListTriggersResponse Triggers::list() const {
     entry.set_scope(std::string{name_of(config.scope)});
     entry.set_rate(config.rate.text());
     entry.set_handled(config.handled);
+    for (const std::string& setting : config.settings()) entry.add_settings(setting);
     entry.set_binary(valid_utf8(config.binary));
     entry.set_function(valid_utf8(config.function));
     entry.set_temporary(rule->temporary);

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <map>
 
 #include "lib/analysis/cause.h"
 #include "lib/analysis/sections.h"
+#include "lib/analysis/wait_words.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -40,14 +40,11 @@ constexpr std::array<Meaning, 15> kMeanings{{
 }};
 
 std::string name_of_system_call(const v1::SignalDetails& details) {
-  static const std::map<int, const char*> names{
-#include "lib/analysis/system_calls.inc"
-  };
-  const auto name = names.find(details.system_call());
+  const std::string name = system_call_name(details.system_call());
   if (details.system_call_is_32_bit())
     return fmt::format("{} of the 32-bit table", details.system_call());
-  return name != names.end() ? fmt::format("{} ({})", name->second, name->first)
-                             : std::to_string(details.system_call());
+  return !name.empty() ? fmt::format("{} ({})", name, details.system_call())
+                       : std::to_string(details.system_call());
 }
 
 // Without BPF, the kernel's record of a signal that a process sent names neither the sender nor its
@@ -69,14 +66,17 @@ std::string explain_anonymous_signal(const Inquiry& inquiry, const Cause& cause,
                       : "The signal was sent by this process or another: which is not known.";
 }
 
+std::string describe_sender(const v1::SignalDetails::Sender& sender) {
+  return fmt::format("The signal was sent by {} (pid {}, uid {}).",
+                     sender.name().empty() ? "another process" : sender.name(), sender.pid(),
+                     sender.uid());
+}
+
 std::string explain(Inquiry& inquiry, const Cause& cause, Report& report) {
   const v1::SignalDetails& details = cause.details;
   const v1::SignalDetails::Sender& sender = details.sender();
-  if (details.has_sender() && sender.pid() != report.trigger().pid()) {
-    return fmt::format("The signal was sent by {} (pid {}, uid {}).",
-                       sender.name().empty() ? "another process" : sender.name(), sender.pid(),
-                       sender.uid());
-  }
+  if (details.has_sender() && sender.pid() != report.trigger().pid())
+    return describe_sender(sender);
   if (cause.signal == SIGABRT && cause.sample != nullptr) {
     if (std::string reason = explain_abort(inquiry, *cause.sample); !reason.empty()) return reason;
   }
@@ -180,6 +180,11 @@ void add_diagnosis(Inquiry& inquiry, Report& report) {
     stack.end = decode::Stack::End::kComplete;
   }
   if (!stack.frames.empty()) inquiry.describe_stack(*last, stack, *report.mutable_handler_stack());
+}
+
+void add_exit_diagnosis(Report& report) {
+  const v1::SignalDetails& details = report.trigger().signal_details();
+  if (details.has_sender()) report.add_diagnosis(describe_sender(details.sender()));
 }
 
 void add_oom_diagnosis(Report& report) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include <csignal>
+#include <map>
 #include "lib/analysis/names.h"
 #include "lib/arch/x86/registers.h"
 #include "lib/base/text.h"
@@ -73,12 +74,41 @@ std::string arguments(const v1::Trigger& trigger) {
   return values.empty() ? "" : "Its first argument registers: " + join(values, ", ");
 }
 
+std::uint64_t length_of(const v1::Trigger& trigger) {
+  return trigger.time_ns() - std::min(trigger.time_ns(), trigger.start_ns());
+}
+
 std::string asked(const Report& report) {
   const v1::Trigger& trigger = report.trigger();
   if (trigger.start_ns() == 0) return who(report) + " asked for a snapshot" + why(trigger);
-  const std::uint64_t took = trigger.time_ns() - std::min(trigger.time_ns(), trigger.start_ns());
-  return fmt::format("{} overran a deadline, taking {}{}", who(report), format_ns(took),
-                     why(trigger));
+
+  return fmt::format("{} overran a deadline, taking {}{}", who(report),
+                     format_ns(length_of(trigger)), why(trigger));
+}
+
+std::string stalled(const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
+  const std::map<std::string, const char*> states{{"disk", "stuck in the kernel"},
+                                                  {"runnable", "waiting for a CPU"},
+                                                  {"lock", "waiting for a lock"}};
+  const auto state = states.find(trigger.condition());
+  return fmt::format("{} has been {} for {}", who(report),
+                     state != states.end() ? state->second : "asleep",
+                     format_ns(length_of(trigger)));
+}
+
+std::string pressed(const v1::Trigger& trigger) {
+  return fmt::format("{} was short of {} for {:.0f}% of {}",
+                     trigger.cgroup().empty() ? "The machine" : "The cgroup " + trigger.cgroup(),
+                     trigger.condition(), trigger.pressure_percent(),
+                     format_ns(length_of(trigger)));
+}
+
+std::string ended(const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
+  return trigger.has_exit_status()
+             ? fmt::format("{} exited with status {}", who(report), trigger.exit_status())
+             : fmt::format("{} was killed by {}", who(report), trigger.signal_name());
 }
 
 std::string taken(const Report& report) {
@@ -101,6 +131,12 @@ Headline headline_of(const Report& report) {
       return {.sentence = called(report), .detail = arguments(report.trigger())};
     case TriggerKind::kRequest:
       return {asked(report), "the request"};
+    case TriggerKind::kStall:
+      return {stalled(report)};
+    case TriggerKind::kPressure:
+      return {pressed(report.trigger())};
+    case TriggerKind::kExit:
+      return {ended(report), "its end", true};
     case TriggerKind::kReconfigure:
       return {"Snapshot taken before the buffers were replaced"};
     case TriggerKind::kManual:

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include <set>
 #include "lib/analysis/cut_off.h"
 #include "lib/analysis/runtime.h"
+#include "lib/analysis/wait_words.h"
 #include "lib/base/text.h"
 #include "lib/recording/elf_layout.h"
 #include "lib/snapshot/kinds.h"
@@ -54,6 +56,14 @@ bool is_dispatcher(const StackFrame& frame) {
   const std::string_view name = frame.function != nullptr ? frame.function->symbol() : "";
   return name.starts_with("entry_") || name.starts_with("asm_") || name == "do_syscall_64" ||
          name == "x64_sys_call";
+}
+
+bool is_scheduler(const StackFrame& frame) {
+  const std::string_view name = frame.function != nullptr ? frame.function->symbol() : "";
+  return frame.kernel &&
+         (name.empty() || name.find("schedule") != std::string_view::npos ||
+          name.find("bpf_") != std::string_view::npos || name.starts_with("__traceiter") ||
+          name.starts_with("finish_task_switch"));
 }
 
 // The frames that tell one group of samples from another.
@@ -110,6 +120,15 @@ Span Inquiry::span() const {
   const Time trigger = recording_.manifest ? recording_.manifest->trigger().time_ns() : 0;
   const Span whole{recording_.start, std::max(recording_.end, trigger)};
   return whole.within({filter_.from, filter_.to});
+}
+
+bool Inquiry::is_focused() const {
+  constexpr std::size_t kFewProcesses = 8;
+  std::set<std::int32_t> pids;
+  for (const Thread& thread : recording_.threads) {
+    if (thread.tid > 0 && filter_.wants(thread)) pids.insert(thread.process->pid);
+  }
+  return pids.size() <= kFewProcesses;
 }
 
 // Adds the frame, after the functions that are inlined at its address.
@@ -236,6 +255,20 @@ StackFrame Inquiry::frame_at(const Thread& thread, Time time, std::uint64_t addr
                         symbols_.user(*thread.process, thread.process->space_at(time), address));
 }
 
+// The kernel's symbols take long to load, and its frames would push the program's off the screen.
+void Inquiry::describe_waiting_stack(const Sample& sample, bool with_kernel, Report::Stack& out) {
+  const decode::Stack& whole =
+      with_kernel || full_ ? unwinder_.unwind(sample) : unwinder_.unwind_user(sample);
+  decode::Stack stack{decode::with_tail_calls(whole.frames, sample, symbols_), whole.end};
+  std::vector<StackFrame>& frames = stack.frames;
+  frames.erase(frames.begin(), std::find_if_not(frames.begin(), frames.end(), is_scheduler));
+  const auto user = std::find_if(frames.begin(), frames.end(),
+                                 [](const StackFrame& frame) { return !frame.kernel; });
+  if (!full_ && user != frames.begin()) frames.erase(frames.begin() + 1, user);
+  describe_stack(sample, stack, out);
+  out.set_origin(sample.event->name == "waiting" ? "threads" : sample.event->name);
+}
+
 void Inquiry::locate(const Thread& thread, Time time, Report::Stack& out) {
   if (is_bystander(thread)) return;
   if (const Sample* last = last_sample(thread); last != nullptr && time >= last->time) {
@@ -243,6 +276,12 @@ void Inquiry::locate(const Thread& thread, Time time, Report::Stack& out) {
     const decode::Stack& stack = full_ ? unwinder_.unwind(*last) : unwinder_.unwind_user(*last);
     return describe_stack(*last,
                           {decode::with_tail_calls(stack.frames, *last, symbols_), stack.end}, out);
+  }
+  if (const Wait* wait = schedule_.wait_at(thread, time);
+      wait != nullptr && wait->note != nullptr && wait->note->sample != nullptr) {
+    describe_waiting_stack(*wait->note->sample, wait->uninterruptible(), out);
+    if (wait->note_is_similar) out.set_origin("similar");
+    return;
   }
   if (traced(thread, time)) {
     CallTree tree{full_};
@@ -330,10 +369,10 @@ void Inquiry::describe_running(const Thread& thread, Span span, Report::Activity
 }
 
 const Thread* Inquiry::busiest_rival(const Wait& wait) const {
-  const Thread& waiter = *wait.after->thread;
+  const Thread& waiter = *wait.thread;
   std::map<std::uint32_t, Time> times;
-  if (wait.after->preempted) {
-    for (const Run* run : schedule_.runs_on(wait.after->cpu, wait.span)) {
+  if (wait.for_cpu()) {
+    for (const Run* run : schedule_.runs_on(wait.cpu, wait.span)) {
       if (run->thread->tid <= 0) continue;
       times[run->thread->index] += wait.span.within({run->start, run->end}).length();
     }
@@ -352,16 +391,16 @@ const Thread* Inquiry::busiest_rival(const Wait& wait) const {
 }
 
 void Inquiry::describe_wait(const Wait& wait, Report::Activity& out) {
-  const Run& run = *wait.after;
-  describe(*run.thread, *out.mutable_thread());
-  out.set_state(run.preempted ? "preempted" : "blocked");
-  out.set_start_ns(wait.span.start);
-  out.set_duration_ns(wait.span.length());
-  out.set_ongoing(wait.ongoing);
-  out.set_began_earlier(wait.began_earlier);
-  out.set_cpu(run.cpu);
+  describe_state(recording_, wait, out);
   // The middle of the wait is the safest from drift between the clocks.
-  locate(*run.thread, wait.span.start + wait.span.length() / 2, *out.mutable_stack());
+  const Time middle = wait.span.start + wait.span.length() / 2;
+  // A woken thread is still where it slept.
+  locate(*wait.thread, wait.woken && wait.note == nullptr ? wait.span.start - 1 : middle,
+         *out.mutable_stack());
+  // Who else was busy is a guess, for when nothing says what the thread waited for.
+  if (wait.state == Details::THROTTLED ||
+      (!wait.for_cpu() && (wait.waking || wait.note != nullptr)))
+    return;
   if (const Thread* rival = busiest_rival(wait)) {
     describe_running(*rival, wait.span, *out.mutable_meanwhile());
     // Its switches with threads that were also left out are missing.

@@ -33,6 +33,9 @@ class Inquiry {
   // The part of the recording that the filter leaves.
   Span span() const;
 
+  // Whether few enough processes are chosen for all their stacks to be worth their symbols.
+  bool is_focused() const;
+
   // From here on, other processes' threads get no stacks: their symbols can be of any size.
   void concentrate_on(const decode::Process& process) { subject_ = &process; }
 
@@ -62,6 +65,8 @@ class Inquiry {
 
   void describe_running(const Thread& thread, Span span, Report::Activity& out);
   void describe_wait(const Wait& wait, Report::Activity& out);
+  // Of a sample that was taken inside the scheduler, without the scheduler's own frames.
+  void describe_waiting_stack(const Sample& sample, bool with_kernel, Report::Stack& out);
 
   // Sets the report's calls from the thread's trace, if it has any in `span`.
   void add_calls(const Thread& thread, Span span, Focus focus, Report& report);

@@ -103,6 +103,11 @@ void add_missing(const Inquiry& inquiry, Report& report) {
   if (const std::string text = describe_shortfall(*recording.manifest); !text.empty()) {
     report.add_missing(text);
   }
+  const bool asks_why = !report.has_thread() || report.time_spent().blocked_ns() != 0;
+  if (asks_why && !recording.runs.empty() && !inquiry.schedule().log().has_wakings())
+    report.add_missing(
+        "Wakings were not recorded, so whom a thread waited for is not known, and blocked time "
+        "includes the wait for a CPU. They need [scheduler] and BPF.");
   add_other_cpus(*recording.manifest, report);
   if (!report.has_thread()) add_withheld(inquiry, report);
   if (report.has_time_spent()) add_overwritten(*recording.manifest, report);

@@ -137,13 +137,13 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
     // Its longest wait of each kind: preempted, blocked for a while, and blocked until the end.
     std::map<int, Wait> longest;
     for (const Wait& wait : inquiry.schedule().waits(*thread, span)) {
-      Wait& best = longest[wait.after->preempted ? -1 : static_cast<int>(wait.ongoing)];
+      Wait& best = longest[wait.for_cpu() ? -1 : static_cast<int>(wait.ongoing)];
       if (wait.span.length() > best.span.length()) best = wait;
     }
     for (const auto& entry : longest) {
       const Wait& wait = entry.second;
       const bool noticeable = wait.span.length() >= span.length() / kMinorShare;
-      const bool telling = noticeable && (works || wait.after->preempted);
+      const bool telling = noticeable && (works || wait.for_cpu());
       entries.push_back({wait, kernel_thread ? 0 : 1 + static_cast<int>(telling)});
     }
   }

@@ -52,12 +52,18 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
   }
   if (trigger.kind() == TriggerKind::kCrash) add_diagnosis(inquiry, report);
   add_oom_diagnosis(report);
+  if (trigger.kind() == TriggerKind::kExit) add_exit_diagnosis(report);
   *report.mutable_log() = inquiry.recording().details->log();
   const Focus focus = overran ? Focus::kLongest : Focus::kLatest;
   inquiry.add_calls(thread, span, focus, report);
   add_timeline(inquiry, thread, span, focus, report);
   if (overran) add_time_spent(inquiry, thread, span, report);
-  add_other_threads(inquiry, thread, span.end, report);
+  if (overran) add_critical_path(inquiry, thread, span, report);
+  if (trigger.kind() == TriggerKind::kStall) {
+    add_thread_groups(inquiry, thread.process, report);
+  } else {
+    add_other_threads(inquiry, thread, span.end, report);
+  }
   if (trigger.kind() == TriggerKind::kOom || options.full)
     add_overview(inquiry, span, options, report);
 }
@@ -108,6 +114,8 @@ void add_history(const Recording& recording, Report& report) {
     add("sampling", recording.samples.front().time, recording.samples.back().time);
   }
   if (!recording.runs.empty()) add("scheduler", recording.runs.front().start, recording.end);
+  if (!recording.wait_samples.empty() && recording.wait_samples.front().time < recording.end)
+    add("waits", recording.wait_samples.front().time, recording.end);
 }
 
 }  // namespace
@@ -128,9 +136,17 @@ v1::Report make_report(const Recording& recording, const decode::Filter& filter,
 
   if (const v1::Fault* fault = confirmed_fault(inquiry, report.trigger()))
     *report.mutable_fault() = *fault;
+  // They are of the moment after the recording's end.
+  const bool reaches_end = filter.to >= recording.end;
+  if (reaches_end && report.trigger().kind() != TriggerKind::kCrash) add_deadlocks(inquiry, report);
   if (const Thread* thread = trigger_thread(inquiry, report)) {
     explain_trigger(inquiry, *thread, options, report);
   } else {
+    // The notes of long waits reach further back than all else.
+    const Time since = std::max(filter.from, report.trigger().start_ns());
+    if (report.deadlocks().empty()) add_worst_wait(inquiry, {since, span.end}, report);
+    if (reaches_end && (options.full || inquiry.is_focused()))
+      add_thread_groups(inquiry, nullptr, report);
     add_overview(inquiry, span, options, report);
     if (span.start <= span.end) add_busiest_calls(inquiry, span, report);
   }

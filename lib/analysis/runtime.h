@@ -22,10 +22,10 @@ inline bool is_runtime_file(const decode::CodeFile* file) {
 // Templates, start-up code and the ways to abort are the runtime's, even if linked into the
 // program.
 inline bool is_runtime(const decode::CodeFile* file, std::string_view function) {
-  static constexpr std::array<std::string_view, 11> kPrefixes{
+  static constexpr std::array<std::string_view, 12> kPrefixes{
       "std::",          "__gnu_cxx::",   "__cxxabiv1::", "__cxa_",           "__libc_",
       "__pthread_kill", "__assert_fail", "__restore_",   "__stack_chk_fail", "__fortify_fail",
-      "__chk_fail"};
+      "__chk_fail",     "__gthread_"};
   static constexpr std::array<std::string_view, 5> kNames{"_start", "abort", "raise",
                                                           "pthread_kill", "malloc_printerr"};
   return std::any_of(kPrefixes.begin(), kPrefixes.end(),

@@ -36,7 +36,10 @@ std::span<const Run* const> overlapping(const std::vector<const Run*>& runs, Spa
 }  // namespace
 
 Schedule::Schedule(const decode::Recording& recording)
-    : samples_(recording.threads.size()), runs_(recording.threads.size()) {
+    : samples_(recording.threads.size()),
+      runs_(recording.threads.size()),
+      log_(recording),
+      waits_(recording.threads.size()) {
   for (const Sample& sample : recording.samples) {
     if (sample.event->profile) samples_[sample.thread->index].push_back(&sample);
   }
@@ -45,6 +48,7 @@ Schedule::Schedule(const decode::Recording& recording)
     runs_by_cpu_[run.cpu].push_back(&run);
   }
   if (!recording.runs.empty()) complete_ = {recording.runs.front().start, recording.end};
+  if (log_.has_wakings()) complete_ = {decode::kForever, recording.end};
   if (recording.manifest) read_manifest(*recording.manifest);
   for (const decode::Loss& loss : recording.losses) {
     if ((loss.source != "scheduler" && loss.source != "all") || loss.start == 0 ||
@@ -61,6 +65,10 @@ void Schedule::read_manifest(const v1::Snapshot& manifest) {
   const auto& coverage = manifest.coverage();
   const bool scheduled = std::any_of(coverage.begin(), coverage.end(),
                                      [](const auto& ring) { return ring.source() == "scheduler"; });
+  for (const v1::Coverage& ring : coverage) {
+    if (log_.has_wakings() && ring.source() == "scheduler" && ring.start_ns() != 0)
+      complete_.start = std::min(complete_.start, ring.start_ns());
+  }
   for (const v1::Coverage& ring : coverage) {
     // Without the scheduler's rings, the only switches are those that explain the trace.
     if (scheduled ? ring.source() == "scheduler" && ring.wrapped() : ring.source() == "pt") {
@@ -99,40 +107,74 @@ std::span<const Run* const> Schedule::runs_on(int cpu, Span span) const {
 
 void Schedule::add_recorded_parts(Wait wait, std::vector<Wait>& waits) const {
   const auto add = [&](const Wait& part, Time outage) {
-    const auto swallows = [&](Span blink) {
-      return blink.within(part.span).length() > part.span.length() / 2;
-    };
+    const Time length = part.span.within(complete_).length();
+    const auto swallows = [&](Span blink) { return blink.within(part.span).length() > length / 2; };
     // A sliver beside a long outage says nothing.
-    if (part.span.length() > outage / 10 &&
-        std::none_of(blinks_.begin(), blinks_.end(), swallows)) {
+    if (length > outage / 10 && std::none_of(blinks_.begin(), blinks_.end(), swallows)) {
       waits.push_back(part);
     }
   };
   Time last_outage = 0;
   for (const Span outage : outages_) {
     if (outage.start >= wait.span.end || outage.end <= wait.span.start) continue;
-    last_outage = outage.within(wait.span).length();
-    add({{wait.span.start, outage.start}, wait.after, false, wait.began_earlier}, last_outage);
+    last_outage = outage.within(wait.span).within(complete_).length();
+    Wait before = wait;
+    before.span.end = outage.start;
+    before.waking.reset();
+    add(before, last_outage);
     wait.span.start = outage.end;
     wait.began_earlier = true;
   }
   add(wait, last_outage);
 }
 
-std::vector<Wait> Schedule::waits(const Thread& thread, Span span) const {
-  const Time asked_from = span.start;
-  span = span.within(complete_);
+const std::vector<Wait>& Schedule::all_waits(const Thread& thread) const {
+  std::optional<std::vector<Wait>>& known = waits_[thread.index];
+  if (known) return *known;
   const std::vector<const Run*>& runs = runs_[thread.index];
-  std::vector<Wait> waits;
-  for (std::size_t index = 0; index < runs.size() && runs[index]->end < span.end; ++index) {
+  std::vector<Wait> parts;
+  if (!runs.empty() && runs.front()->switched_in && thread.start < complete_.start)
+    log_.split(thread, nullptr, runs.front(), {complete_.start, runs.front()->start}, parts);
+  for (std::size_t index = 0; index < runs.size(); ++index) {
     const Run* next = index + 1 < runs.size() ? runs[index + 1] : nullptr;
     const bool ends_properly = next != nullptr ? next->switched_in : thread.end == decode::kForever;
-    if (!runs[index]->switched_out || !ends_properly) continue;
     const Span whole{runs[index]->end, next != nullptr ? next->start : decode::kForever};
-    const bool cut = complete_.start > std::max(whole.start, asked_from);
-    add_recorded_parts({whole.within(span), runs[index], whole.end > span.end, cut}, waits);
+    if (!runs[index]->switched_out || !ends_properly || whole.end <= complete_.start) continue;
+    // It may have run meanwhile on a CPU whose ring has wrapped.
+    const bool cut = whole.start < complete_.start;
+    const std::size_t first = parts.size();
+    log_.split(thread, runs[index], next, {std::max(whole.start, complete_.start), whole.end},
+               parts);
+    parts[first].began_earlier = cut;
+  }
+  std::vector<Wait>& waits = known.emplace();
+  for (const Wait& part : parts) add_recorded_parts(part, waits);
+  log_.annotate(thread, complete_, waits);
+  return waits;
+}
+
+std::vector<Wait> Schedule::waits(const Thread& thread, Span span) const {
+  const std::vector<Wait>& all = all_waits(thread);
+  std::vector<Wait> waits;
+  auto next = std::partition_point(all.begin(), all.end(),
+                                   [&](const Wait& wait) { return wait.span.end <= span.start; });
+  for (; next != all.end() && next->span.start < span.end; ++next) {
+    Wait wait = *next;
+    if (wait.note == nullptr)
+      span.end = std::min(span.end, std::max(complete_.end, wait.span.start));
+    wait.ongoing = wait.span.end > span.end;
+    wait.began_earlier &= wait.span.start > span.start;
+    wait.span = wait.span.within(span);
+    if (wait.span.length() != 0) waits.push_back(wait);
   }
   return waits;
+}
+
+const Wait* Schedule::wait_at(const Thread& thread, Time time) const {
+  const std::vector<Wait>& all = all_waits(thread);
+  const auto next = std::partition_point(all.begin(), all.end(),
+                                         [&](const Wait& wait) { return wait.span.end <= time; });
+  return next != all.end() && next->span.start <= time ? &*next : nullptr;
 }
 
 std::vector<Span> Schedule::holes(const Thread& thread, Span span) const {

@@ -1,36 +1,14 @@
 // A recording's samples and scheduling, thread by thread.
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "lib/recording/recording.h"
+#include "lib/analysis/wait_log.h"
 
 namespace itrace::analysis {
-
-using decode::Run;
-using decode::Sample;
-using decode::Thread;
-using decode::Time;
-
-struct Span {
-  Time start = 0;
-  Time end = 0;
-
-  Time length() const { return end > start ? end - start : 0; }
-  Span within(Span other) const { return {std::max(start, other.start), std::min(end, other.end)}; }
-};
-
-// Time off CPU. Wakeups are not recorded, so a blocked thread's wait lasts until it runs again.
-struct Wait {
-  Span span;
-  const Run* after = nullptr;  // The run that it follows.
-  bool ongoing = false;        // It had not ended at the end of the span that was asked about.
-  bool began_earlier = false;  // It starts where the records do.
-};
 
 class Schedule {
  public:
@@ -49,6 +27,9 @@ class Schedule {
   std::span<const Run* const> runs_on(int cpu, Span span) const;
   // Cut to `span`, and to the time in which the thread cannot have run unrecorded.
   std::vector<Wait> waits(const Thread& thread, Span span) const;
+  // The whole of the one that it was in, or null.
+  const Wait* wait_at(const Thread& thread, Time time) const;
+  const WaitLog& log() const { return log_; }
   // The parts of `span` that no run, wait or sample accounts for.
   std::vector<Span> holes(const Thread& thread, Span span) const;
   // A sample so near to `time` that the thread was running then, or null.
@@ -58,6 +39,7 @@ class Schedule {
 
  private:
   void read_manifest(const v1::Snapshot& manifest);
+  const std::vector<Wait>& all_waits(const Thread& thread) const;
   void add_recorded_parts(Wait wait, std::vector<Wait>& waits) const;
 
   std::vector<std::vector<const Sample*>> samples_;  // By Thread::index.
@@ -66,6 +48,9 @@ class Schedule {
   std::vector<Span> outages_;  // By start.
   std::vector<Span> blinks_;   // The stops that a snapshot makes, which are normally very short.
   Span complete_;
+  WaitLog log_;
+  mutable std::vector<std::optional<std::vector<Wait>>>
+      waits_;  // By Thread::index, once asked for.
 };
 
 }  // namespace itrace::analysis

@@ -3,6 +3,7 @@
 
 #include "lib/analysis/runtime.h"
 #include "lib/analysis/sections.h"
+#include "lib/analysis/wait_words.h"
 
 namespace itrace::analysis {
 namespace {
@@ -25,7 +26,7 @@ Report::TimeSpent time_spent(const Inquiry& inquiry, const Thread& thread, Span 
   Time blocked = 0;
   Time preempted = 0;
   for (const Wait& wait : inquiry.schedule().waits(thread, span)) {
-    (wait.after->preempted ? preempted : blocked) += wait.span.length();
+    (wait.for_cpu() ? preempted : blocked) += wait.span.length();
   }
   const Time running = inquiry.schedule().cpu_time(thread, span);
   Report::TimeSpent out;
@@ -38,13 +39,13 @@ Report::TimeSpent time_spent(const Inquiry& inquiry, const Thread& thread, Span 
 
 Time notable_length(Span span) { return std::min(span.length() / kNotableShare, kNotableWait); }
 
-// By time. One that follows no run is a stretch of which nothing is known.
+// By time. One without a thread is a stretch of which nothing is known.
 std::vector<Wait> notable_waits(const Inquiry& inquiry, const Thread& thread, Span span,
                                 Focus focus) {
   std::vector<Wait> waits = inquiry.schedule().waits(thread, span);
   for (const Span hole : inquiry.schedule().holes(thread, span)) waits.push_back({hole});
   std::erase_if(waits, [&](const Wait& wait) {
-    if (wait.after != nullptr && wait.after->preempted) {
+    if (wait.for_cpu()) {
       return wait.span.length() < std::min(span.length() / 10, kNotablePreemption);
     }
     return wait.span.length() < notable_length(span);
@@ -135,7 +136,15 @@ void describe_thread(Inquiry& inquiry, const Thread& thread, const Run* run, Tim
   const std::optional<Time> since = schedule.recorded_since(time);
   const Sample* sample = schedule.sample_at(thread, time);
   const Time left = run != nullptr ? run->end : thread.start;
-  if (run != nullptr && run->end >= time) {
+  const Wait* wait = schedule.wait_at(thread, time);
+  if (wait != nullptr && (schedule.log().has_wakings() || wait->note != nullptr)) {
+    // What ended it came later, and was the process's death as often as not.
+    Wait so_far = *wait;
+    so_far.span.end = time;
+    so_far.ongoing = true;
+    so_far.waking.reset();
+    describe_state(inquiry.recording(), so_far, out);
+  } else if (run != nullptr && run->end >= time) {
     set("running", run->start, !run->switched_in);
     out.set_cpu(run->cpu);
   } else if (sample != nullptr && sample->time > left) {
@@ -162,7 +171,7 @@ void describe_thread(Inquiry& inquiry, const Thread& thread, const Run* run, Tim
 void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus, Report& report) {
   const auto samples = inquiry.schedule().samples(thread, span);
   const auto runs = inquiry.schedule().runs(thread, span);
-  if (samples.empty() && runs.empty()) return;
+  if (samples.empty() && runs.empty() && focus == Focus::kLatest) return;
   const Time first = std::min(samples.empty() ? span.end : samples.front()->time,
                               runs.empty() ? span.end : runs.front()->start);
   if (focus == Focus::kLatest) span.start = std::max(span.start, first);
@@ -175,7 +184,7 @@ void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus
     if (between.length() >= notable || !inquiry.schedule().samples(thread, between).empty()) {
       add_running(inquiry, thread, between, false, report);
     }
-    if (wait.after != nullptr) {
+    if (wait.thread != nullptr) {
       inquiry.describe_wait(wait, *report.add_timeline());
     } else {
       describe_unknown(thread, wait.span, *report.add_timeline());

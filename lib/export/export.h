@@ -20,7 +20,8 @@ struct ExportJob {
   const Recording& recording;
   const SymbolIndex& symbols;
   const Filter& filter;
-  FlowOptions options;  // Each format chooses its own detail.
+  FlowOptions options;   // Each format chooses its own detail.
+  bool off_cpu = false;  // For folded stacks: those of waits, and not of samples.
 };
 
 // Opens a file of a bundle for appending, and creates it if need be.

@@ -8,6 +8,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "lib/analysis/schedule.h"
 #include "lib/base/text.h"
 #include "lib/export/export.h"
 #include "lib/recording/sample_choice.h"
@@ -108,6 +109,12 @@ std::string thread_label(const Thread& thread, Time time) {
   return name.empty() ? fmt::format(":{}", thread.tid) : printable(name);
 }
 
+StackTree::Index add_stack(const Stack& stack, StackTree::Index node, StackTree& tree) {
+  for (auto frame = stack.frames.rbegin(); frame != stack.frames.rend(); ++frame)
+    node = tree.child(node, tree.name(frame->identity(), [&] { return frame->name(); }));
+  return node;
+}
+
 void fold_samples(const Recording& recording, const SymbolIndex& symbols, const Filter& filter,
                   const SampleChoice& choice, const FlowOptions& options, StackTree& tree) {
   Unwinder unwinder{symbols};
@@ -117,12 +124,29 @@ void fold_samples(const Recording& recording, const SymbolIndex& symbols, const 
       options.progress(done, recording.samples.size());
     }
     if (!choice.takes(sample) || !filter.wants(sample)) continue;
-    auto node = tree.child(StackTree::kRoot, tree.name(thread_label(*sample.thread, sample.time)));
-    const std::vector<StackFrame>& frames = unwinder.unwind(sample).frames;
-    for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-      node = tree.child(node, tree.name(frame->identity(), [&] { return frame->name(); }));
+    const auto node =
+        tree.child(StackTree::kRoot, tree.name(thread_label(*sample.thread, sample.time)));
+    tree.add(add_stack(unwinder.unwind(sample), node, tree), 1);
+  }
+}
+
+// Each stack ends in the kind of its wait.
+void fold_waits(const ExportJob& job, StackTree& tree) {
+  const analysis::Schedule schedule{job.recording};
+  Unwinder unwinder{job.symbols};
+  const analysis::Span span{std::max(job.filter.from, job.recording.start),
+                            std::min(job.filter.to, job.recording.end)};
+  for (const Thread& thread : job.recording.threads) {
+    if (thread.tid <= 0 || !job.filter.wants(thread)) continue;
+    const Sample* slept = nullptr;
+    for (const analysis::Wait& wait : schedule.waits(thread, span)) {
+      auto node = tree.child(StackTree::kRoot, tree.name(thread_label(thread, wait.span.start)));
+      // A woken thread is still where it slept.
+      if (!wait.woken || wait.note != nullptr)
+        slept = wait.note != nullptr ? wait.note->sample : nullptr;
+      if (slept != nullptr) node = add_stack(unwinder.unwind_user(*slept), node, tree);
+      tree.add(tree.child(node, tree.name(fmt::format("[{}]", wait.word()))), wait.span.length());
     }
-    tree.add(node, 1);
   }
 }
 
@@ -178,10 +202,12 @@ class TraceFolder final : public FlowSink {
 };
 
 void write_folded(const ExportJob& job, Output& output) {
-  const auto& [recording, symbols, filter, options] = job;
+  const auto& [recording, symbols, filter, options, off_cpu] = job;
   StackTree tree;
   const SampleChoice choice{recording, SampleChoice::Use::kCount};
-  if (!choice.empty() || recording.traces.empty()) {
+  if (off_cpu) {
+    fold_waits(job, tree);
+  } else if (!choice.empty() || recording.traces.empty()) {
     fold_samples(recording, symbols, filter, choice, options, tree);
   } else {
     FlowOptions calls = options;

@@ -24,7 +24,8 @@ constexpr unsigned kUuid = 1, kName = 2, kProcess = 3, kThread = 4, kParent = 5;
 constexpr unsigned kPid = 1, kTid = 2, kThreadName = 5, kProcessName = 6;
 }  // namespace track_descriptor
 namespace track_event {
-constexpr unsigned kAnnotation = 4, kType = 9, kNameIid = 10, kTrack = 11, kName = 23;
+constexpr unsigned kAnnotation = 4, kType = 9, kNameIid = 10, kTrack = 11, kName = 23, kFlow = 47,
+                   kEndingFlow = 48;
 constexpr unsigned kBegin = 1, kEnd = 2, kInstant = 3;
 constexpr unsigned kAnnotationText = 6, kAnnotationName = 10;
 }  // namespace track_event
@@ -52,6 +53,11 @@ class Message {
   }
   Message& integer(unsigned field, std::int32_t value) {
     return number(field, static_cast<std::uint64_t>(std::int64_t{value}));
+  }
+  Message& fixed(unsigned field, std::uint64_t value) {
+    varint(field << 3 | 1);
+    bytes_ += text_of(object_bytes(value));
+    return *this;
   }
   Message& text(unsigned field, std::string_view value) {
     varint(field << 3 | 2);
@@ -157,6 +163,12 @@ class PerfettoWriter final : public TimelineWriter {
                start_event(track, kInstant).text(kName, name).message(kAnnotation, annotation));
   }
 
+  void arrow(TrackId from, Time start, TrackId to, Time end) override {
+    using namespace track_event;  // NOLINT(google-build-using-namespace)
+    send_event(start, start_event(from, kInstant).text(kName, "wakes").fixed(kFlow, ++last_flow_));
+    send_event(end, start_event(to, kInstant).text(kName, "woken").fixed(kEndingFlow, last_flow_));
+  }
+
   void sample(const Sample& sample, Time time, std::span<const NameId> stack) override {
     using namespace perf_sample;  // NOLINT(google-build-using-namespace)
     if (stack.empty()) return;
@@ -235,6 +247,7 @@ class PerfettoWriter final : public TimelineWriter {
   std::map<std::vector<NameId>, std::uint64_t> callstacks_;
   std::size_t remembered_frames_ = 0;
   std::uint64_t last_callstack_ = 0;
+  std::uint64_t last_flow_ = 0;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "itrace/v1/snapshot.pb.h"
+#include "lib/analysis/schedule.h"
 #include "lib/base/text.h"
 #include "lib/recording/sample_choice.h"
 #include "lib/unwind/unwinder.h"
@@ -265,11 +266,43 @@ void paint_runs(const ExportJob& job, Canvas& canvas) {
     if (!canvas.writer().wants(Kind::kScheduling) || run.end < job.filter.from) continue;
     if ((last != nullptr ? last->end : run.start) > job.filter.to) continue;
     const TrackId track = canvas.track(Kind::kScheduling, thread);
-    if (last != nullptr && last->switched_out && run.switched_in) {
-      paint(track, last->end, run.start, canvas.name(last->preempted ? "preempted" : "waiting"));
-    }
+
     paint(track, std::max(run.start, last != nullptr ? last->end : 0), run.end,
           canvas.name("running"));
+  }
+}
+
+// Inside a wait lies its stack.
+void paint_waits(const ExportJob& job, Canvas& canvas) {
+  if (!canvas.writer().wants(Kind::kScheduling)) return;
+  const Recording& recording = job.recording;
+  const analysis::Schedule schedule{recording};
+  Unwinder unwinder{job.symbols};
+  const analysis::Span span{std::max(job.filter.from, recording.start),
+                            std::min(job.filter.to, recording.end)};
+  for (const Thread& thread : recording.threads) {
+    if (thread.tid <= 0 || !job.filter.wants(thread)) continue;
+    for (const analysis::Wait& wait : schedule.waits(thread, span)) {
+      Time start = canvas.time(wait.span.start);
+      Time end = canvas.time(wait.span.end) - 1;
+      if (start >= end) continue;
+      const TrackId track = canvas.track(Kind::kScheduling, thread);
+      std::vector<OpenSlice> open;
+      canvas.open(track, start, canvas.name(wait.word()), open);
+      if (wait.note != nullptr && wait.note->sample != nullptr) {
+        const std::vector<StackFrame>& frames = unwinder.unwind_user(*wait.note->sample).frames;
+        for (auto frame = frames.rbegin();
+             frame != frames.rend() && start + 2 * open.size() + 2 < end; ++frame)
+          canvas.open(track, ++start, canvas.name(frame->identity(), [&] { return frame->name(); }),
+                      open);
+      }
+      for (end -= open.size() - 1; !open.empty(); ++end) canvas.close(end, open);
+      const Thread* waker = wait.waking && wait.waking->tid > 0 && !wait.ongoing
+                                ? recording.thread_at(wait.waking->tid, wait.span.end)
+                                : nullptr;
+      if (waker != nullptr && job.filter.wants(*waker))
+        canvas.writer().arrow(canvas.track(Kind::kScheduling, *waker), end, track, end + 1);
+    }
   }
 }
 
@@ -326,6 +359,7 @@ void write_timeline(const ExportJob& job, TimelineWriter& writer, const Output& 
   decoder.decode(job.filter, options, calls);
   SamplePainter{job, canvas}.paint(output);
   paint_runs(job, canvas);
+  paint_waits(job, canvas);
   paint_trigger(job, canvas);
   paint_losses(job, canvas);
 }

@@ -51,6 +51,8 @@ class TimelineWriter {
   virtual void end(TrackId track, Time start, Time time, NameId name) = 0;
   virtual void instant(TrackId track, Time time, std::string_view name,
                        std::string_view detail) = 0;
+  // From the thread that ended a wait to the one that waited.
+  virtual void arrow(TrackId /*from*/, Time /*start*/, TrackId /*to*/, Time /*end*/) {}
   // `stack` is outermost first.
   virtual void sample(const Sample& /*sample*/, Time /*time*/, std::span<const NameId> /*stack*/) {}
 };

@@ -190,6 +190,8 @@ struct Recording {
   // Those of the manifest's fault, and of the threads that died with the trigger's.
   std::optional<Sample> fault_sample;
   std::vector<Sample> thread_samples;
+  // Those of the waits in `details` and of their wakers, by time.
+  std::vector<Sample> wait_samples;
   std::vector<Run> runs;  // By start, all CPUs together, the idle task's included.
   std::vector<Loss> losses;
   std::vector<TraceStream> traces;

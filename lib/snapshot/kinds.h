@@ -10,7 +10,17 @@
 namespace itrace {
 
 // Those that a trigger can be set on come before kManual.
-enum class TriggerKind : std::uint8_t { kCrash, kOom, kFunction, kRequest, kManual, kReconfigure };
+enum class TriggerKind : std::uint8_t {
+  kCrash,
+  kOom,
+  kFunction,
+  kRequest,
+  kStall,
+  kPressure,
+  kExit,
+  kManual,
+  kReconfigure
+};
 
 constexpr std::string_view name_of(TriggerKind kind) {
   switch (kind) {
@@ -22,6 +32,12 @@ constexpr std::string_view name_of(TriggerKind kind) {
       return "function";
     case TriggerKind::kRequest:
       return "request";
+    case TriggerKind::kStall:
+      return "stall";
+    case TriggerKind::kPressure:
+      return "pressure";
+    case TriggerKind::kExit:
+      return "exit";
     case TriggerKind::kManual:
       return "manual";
     case TriggerKind::kReconfigure:

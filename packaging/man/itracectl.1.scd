@@ -37,10 +37,12 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 
 *show* _SOURCE_ [*--summary*] [_MATCH_...] [*--last* _DURATION_] [*--from* _TIME_] [*--to* _TIME_] [*--jobs* _N_]
 	What happened: for a crash, the stack and the last calls; otherwise the
-	busiest processes, the hottest stacks and the longest waits.
+	busiest processes, the hottest stacks and the longest waits. A stall is
+	followed from thread to thread, to its cause or to a deadlock.
 
 *export* _SOURCE_ *--format* perfetto|chrome|folded|lldb|calls|instructions [*-o* _FILE_]
-	Convert for another tool. Takes the filters of *show*.
+	Convert for another tool. Takes the filters of *show*. With *--off-cpu*,
+	folded stacks are those of waits.
 
 *get* _ID_ *-o* _FILE_
 	Pack a snapshot, with the code that ran, as an _.itrace_ file.

@@ -109,6 +109,8 @@ Result<int> run_export(const Invocation& call) {
     return wrong_usage(fmt::format("--format {} is binary", format.name),
                        "name a file with -o FILE");
   }
+  if (call.has("--off-cpu") && &format != &decode::kFoldedFormat)
+    return wrong_usage("--off-cpu is for --format folded", "leave it out");
   ITRACE_TRY(jobs, parse_jobs(call));
 
   ITRACE_TRY(reading, open_reading(call));
@@ -121,6 +123,7 @@ Result<int> run_export(const Invocation& call) {
   ExportJob job{*reading.recording, symbols, reading.filter, {}};
   ITRACE_CHECK(check_contents(call, format, job));
   job.options.jobs = jobs;
+  job.off_cpu = call.has("--off-cpu");
   Progress progress{"Exporting"};
   if (!to_terminal) {
     job.options.progress = [&](auto done, auto total) { progress.update(done, total); };
@@ -156,6 +159,7 @@ Command export_command() {
                    .required = true,
                    .choices = format_names()},
                   {"-o,--output", "FILE", "Where to write it, if not to standard output"},
+                  {"--off-cpu", "", "For folded: the stacks of waits, weighed in nanoseconds"},
                   {"--last", "DURATION", "Only so much before the end"},
                   {"--from", "TIME", "Only from this time on"},
                   {"--to", "TIME", "Only up to this time"},

@@ -57,8 +57,8 @@ Command show_command() {
       .summary = "Say what happened in a snapshot or recording",
       .details =
           "A crash shows its stack, the calls or samples that led to it, and the other threads.\n"
-          "An overrun deadline shows what its thread did and waited for. Any other snapshot\n"
-          "shows the busiest processes, the hottest stacks and the longest waits.\n"
+          "A stall shows who waited for whom, and what that one was doing. A snapshot by hand\n"
+          "adds the busiest processes, the hottest stacks and the longest waits.\n"
           "With a MATCH, \"latest\" is the latest snapshot that matches.\n\n"
           "Examples:\n"
           "  itracectl show latest\n"

@@ -78,14 +78,20 @@ Command trigger_add_command() {
       .name = "trigger add",
       .summary = "Add a trigger, until the daemon restarts",
       .details = R"(Needs root. The keys are those of a [trigger.NAME] table in the configuration:
-  on=crash|oom|function|request
+  on=crash|oom|function|request|stall|pressure|exit
   match=MATCH                    Only for these processes; may be repeated
   scope=process|cgroup|machine   What the snapshot holds
   rate=3/min                     The most snapshots for each service
+  after=DURATION                 Keep recording for so long first
+  longer_than=1s                 For a stall: how long. For pressure: over what time
+  state=disk,runnable            For a stall: also lock and sleep
+  resource=memory threshold=20%  For pressure: also cpu and io
+  signals=SIGKILL                For an exit: only these, and not any failure
   handled=true                   For a crash: also faults that the program handles itself
   binary=PATH function=NAME      For a function: C++ names work too
 
 Examples:
+  itracectl trigger add stuck on=stall state=lock longer_than=5s match=unit=shop.service
   itracectl trigger add slow on=function binary=/usr/bin/shop function=shop::Cart::time_out
   itracectl trigger add jvm on=crash handled=true match=unit=search.service)",
       .options = {name_option(),

@@ -91,6 +91,8 @@ std::string trigger_condition(const v1::TriggerStatus& trigger) {
   if (!trigger.match().empty()) {
     parts.push_back(join({trigger.match().begin(), trigger.match().end()}, " "));
   }
+  if (!trigger.settings().empty())
+    parts.push_back(join({trigger.settings().begin(), trigger.settings().end()}, " "));
   if (trigger.handled()) parts.emplace_back("handled faults too");
   if (trigger.temporary()) parts.emplace_back("until restart");
   if (!trigger.problem().empty()) parts.push_back(trigger.problem());

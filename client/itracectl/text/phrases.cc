@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <map>
 #include "lib/base/text.h"
 
 namespace itrace::ctl::show {
@@ -52,7 +53,9 @@ std::string chain(const v1::Report::Stack& stack) {
        ++frame) {
     // Of the runtime, only the function that the program called says what it was doing.
     if (frame->runtime() && own != frames.end() && std::next(frame) != own) continue;
-    if (frame->kernel() && own != frames.end() && stack.origin() == "threads") continue;
+    if (frame->kernel() && own != frames.end() && stack.origin() != "sample" &&
+        frame != frames.begin())
+      continue;
     if (frame != frames.begin() && is_unnamed(*frame) && is_unnamed(*std::prev(frame)) &&
         frame->module() == std::prev(frame)->module() && !names.empty()) {
       if (names.back() != "...") names.emplace_back("...");
@@ -76,6 +79,13 @@ Cell state_cell(const v1::Report::Activity& activity) {
             preempted ? Colour::kRed : Colour::kYellow};
   }
   if (activity.state() == "running") return {activity.state(), Colour::kGreen};
+  static const std::map<std::string, const char*> kReasons{{"woken", "runnable"},
+                                                           {"throttled", "throttled"},
+                                                           {"io", "in I/O"},
+                                                           {"uninterruptible", "in kernel"},
+                                                           {"stopped", "stopped"}};
+  if (const auto word = kReasons.find(activity.reason()); word != kReasons.end())
+    return {word->second, Colour::kRed};
   if (activity.state() == "preempted") return {activity.state(), Colour::kRed};
   if (activity.state() == "blocked") return {activity.state(), Colour::kYellow};
   return {activity.ongoing() ? "not seen" : "unknown", Colour::kDim};
@@ -84,6 +94,7 @@ Cell state_cell(const v1::Report::Activity& activity) {
 std::string whereabouts(const v1::Report::Activity& activity) {
   const std::string stack = chain(activity.stack());
   if (stack.empty()) return {};
+  if (activity.stack().origin() == "similar") return "probably in " + stack;
   if (activity.stack().origin() != "sample") return "in " + stack;
   if (activity.samples() == 0) {
     const std::uint64_t moment =

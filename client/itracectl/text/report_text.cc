@@ -7,6 +7,7 @@
 
 #include "client/itracectl/text/phrases.h"
 #include "client/itracectl/text/sections_text.h"
+#include "client/itracectl/text/stall_text.h"
 #include "lib/analysis/headline.h"
 #include "lib/base/text.h"
 #include "lib/recording/filter.h"
@@ -43,6 +44,7 @@ void write_header(const Report& report, Page& page) {
   const analysis::Headline headline = analysis::headline_of(report);
   page.sentence({headline.sentence, headline.fatal ? Colour::kRed : Colour::kBold});
   for (const std::string& sentence : report.diagnosis()) page.sentence(sentence);
+  for (const std::string& sentence : stall_sentences(report)) page.sentence(sentence);
   if (report.has_time_spent()) page.sentence(time_spent(report.time_spent()));
   if (!headline.detail.empty()) page.sentence(headline.detail);
 
@@ -79,6 +81,7 @@ void write_footer(const Report& report, bool full, Page& page) {
     if (history.source() == "pt") parts[0] = history.end_ns() != 0 ? length + " of PT" : "PT";
     if (history.source() == "sampling") parts.push_back(length + " of samples");
     if (history.source() == "scheduler") parts.push_back(length + " of scheduling");
+    if (history.source() == "waits") parts.push_back(length + " of waits");
   }
   page.line(
       {{"Recorded: " + join(parts, ", ") + "." + (full ? "" : " More: --full"), Colour::kDim}});
@@ -91,12 +94,14 @@ void write_trigger(const Report& report, const Layout& layout, std::size_t width
   Page rest{width};
   write_log(report, rows / 8, rest);
   write_other_threads(report, std::max<std::size_t>(2, rows / 8), rest);
+  write_thread_groups(report, rest);
   if (layout.full) write_thread_stacks(report, layout, rest);
   write_overview(report, layout, rest);
   if (layout.full) write_registers(report, rest);
   write_footer(report, layout.full, rest);
 
   const bool overran = report.has_time_spent();
+  write_stall(report, page);
   if (!overran || layout.full) write_stack(report, event, layout, rows / 4, page);
   if (layout.full) write_handler(report, layout, page);
   const auto left = [&] {
@@ -149,6 +154,8 @@ Page report_page(const Report& whole, const Screen& screen, bool full) {
     return page;
   }
   const std::size_t header = page.height();
+  write_stall(report, page);
+  write_thread_groups(report, page);
   write_overview(report, layout, page);
   write_calls(report, "", layout, full ? kUnlimited : kCallRowsInOverview, page);
   if (page.height() == header) page.heading("Nothing was recorded of the chosen threads and time.");

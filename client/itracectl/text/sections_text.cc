@@ -77,7 +77,9 @@ std::string call_remark(const Report::Call& call, bool shows_inside) {
 }
 
 std::vector<Row> activity_rows(const Report::Activity& activity, Row lead) {
-  const std::string place = whereabouts(activity);
+  std::string place = whereabouts(activity);
+  if (activity.has_waited_for())
+    place = "for " + thread_label(activity.waited_for()) + (place.empty() ? "" : ", " + place);
   const std::string other = meanwhile(activity);
   // Where a thread happened to be preempted matters less than who took its place.
   const bool only_other = !other.empty() && (place.empty() || activity.state() == "preempted");
@@ -242,8 +244,9 @@ void write_timeline(const Report& report, const std::string& event, std::size_t 
     lines.insert(lines.begin(), more.begin(), more.end());
   }
   if (lines.empty()) return;
-  page.heading(report.has_time_spent() ? "What the thread did in the scope"
-                                       : "What the thread did before " + event,
+  page.heading(report.has_time_spent() && report.trigger().condition().empty()
+                   ? "What the thread did in the scope"
+                   : "What the thread did before " + event,
                "from samples and scheduling");
   page.table(lines, ">><<");
 }

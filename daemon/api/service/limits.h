@@ -19,7 +19,6 @@ inline constexpr std::size_t kMaxReasonBytes = 1024;
 inline constexpr std::size_t kMaxCorrelationIdBytes = 128;
 inline constexpr std::size_t kMaxNameBytes = 128;  // Ids, page tokens and triggers' names.
 inline constexpr int kMaxTerms = 256;
-inline constexpr std::chrono::minutes kMaxAfter{10};
 inline constexpr std::uint32_t kDefaultPageSize = 100;
 inline constexpr std::uint32_t kMaxPageSize = 1000;
 

@@ -6,8 +6,7 @@
 
 #include <algorithm>
 
-#include "daemon/loop/inbox.h"
-#include "daemon/loop/worker.h"
+#include "daemon/loop/errands.h"
 #include "daemon/sources/logs/oom_report.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/kinds.h"
@@ -61,10 +60,10 @@ std::string kernel_log() {
 class LogsWitness final : public Witness {
  public:
   LogsWitness(Loop& loop, RingClock& clock, Tracker& tracker)
-      : loop_(loop), clock_(clock), tracker_(tracker), inbox_(loop) {}
+      : clock_(clock), tracker_(tracker), errands_(loop, "itraced-logs", kPatience) {}
 
-  void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
-               Task done) override {
+  void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override {
+    const v1::Trigger& trigger = summons.trigger;
     const bool oom = trigger.kind() == TriggerKind::kOom;
     const Process* process = tracker_.table().processes().at(trigger.pid(), trigger.time_ns());
     if (!oom && (trigger.kind() != TriggerKind::kCrash || !has_journal())) return done();
@@ -73,51 +72,33 @@ class LogsWitness final : public Witness {
     if (process != nullptr && process->born_ns != 0)
       since = std::max(since, clock_.to_wall(process->born_ns));
 
-    const std::uint64_t key = next_key_++;
-    Errand& errand = errands_.try_emplace(key, loop_).first->second;
-    errand.testimony = std::move(testimony);
-    errand.done = std::move(done);
-    errand.deadline.start(kPatience, [this, key] { end(key, {}); });
-    std::ignore = worker_.try_post(
-        [=, this, send = inbox_.sender(), pid = trigger.pid(), tid = trigger.tid()] {
+    errands_.run(
+        [=, pid = trigger.pid(), tid = trigger.tid()] {
           std::this_thread::sleep_for(
               std::min(kSettling, kSettling - Duration{wall_clock_ns() - then}));
           Findings found;
           if (oom) found.oom = read_oom_report(kernel_log(), pid, tid);
           if (has_journal()) found.lines = last_lines(pid, since, then + kPatience.count());
-          send([this, key, found] { end(key, found); });
+          return found;
+        },
+        [testimony = std::move(testimony),
+         done = std::move(done)](const std::optional<Findings>& found) {
+          if (found)
+            testimony->details.mutable_log()->Add(found->lines.begin(), found->lines.end());
+          if (found && found->oom) *testimony->trigger.mutable_out_of_memory() = *found->oom;
+          done();
         });
   }
 
  private:
-  struct Errand {
-    explicit Errand(Loop& loop) : deadline(loop) {}
-
-    Timer deadline;
-    std::shared_ptr<Testimony> testimony;
-    Task done;
-  };
   struct Findings {
     std::vector<std::string> lines;
     std::optional<v1::OutOfMemory> oom;
   };
 
-  void end(std::uint64_t key, const Findings& found) {
-    const auto entry = errands_.extract(key);
-    if (!entry) return;
-    Testimony& testimony = *entry.mapped().testimony;
-    testimony.details.mutable_log()->Add(found.lines.begin(), found.lines.end());
-    if (found.oom) *testimony.trigger.mutable_out_of_memory() = *found.oom;
-    entry.mapped().done();
-  }
-
-  Loop& loop_;
   RingClock& clock_;
   Tracker& tracker_;
-  std::map<std::uint64_t, Errand> errands_;
-  std::uint64_t next_key_ = 0;
-  Inbox inbox_;
-  Worker worker_{"itraced-logs", 128};
+  Errands<Findings> errands_;
 };
 
 }  // namespace

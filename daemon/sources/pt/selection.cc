@@ -40,8 +40,8 @@ class TraceSelector {
     }
   }
 
-  void add(const Ring& pt, const Ring* scheduler) {
-    const TraceSwitches merged{builder_, pt, scheduler};
+  void add(const Ring& pt) {
+    const TraceSwitches merged{builder_, pt};
     const std::vector<Switch>& switches = merged.all();
     const auto [start, end] = add_trace(pt, merged);
     add_stops(pt, start, end);
@@ -279,14 +279,11 @@ class TraceSelector {
 
 void select_traces(HistoryBuilder& builder) {
   if (!builder.input.trace || builder.input.trace->index().pt_info().empty()) return;
-  std::map<std::uint32_t, const Ring*> schedulers;
-  for (const Ring* ring : builder.rings(*builder.input.rest, GroupKind::kScheduler)) {
-    if (ring->skipped_since_ns() == 0) schedulers[ring->cpu()] = ring;
-  }
+
   TraceSelector selector{builder};
   for (const Ring* pt : builder.rings(*builder.input.trace, GroupKind::kPt)) {
     if (pt->has_trace()) {
-      selector.add(*pt, schedulers[pt->cpu()]);
+      selector.add(*pt);
     } else {
       builder.add_coverage(*pt, pt->trace_wrapped());
     }

@@ -4,14 +4,12 @@
 
 namespace itrace {
 
-TraceSwitches::TraceSwitches(HistoryBuilder& builder, const CopiedRing& pt,
-                             const CopiedRing* scheduler)
+TraceSwitches::TraceSwitches(HistoryBuilder& builder, const CopiedRing& pt)
     : builder_(builder), pt_(pt) {
   const Bytes own = builder.input.trace->bytes(pt.records());
-  const Bytes scheduled =
-      scheduler != nullptr ? builder.input.rest->bytes(scheduler->records()) : Bytes{};
-  const std::uint64_t until =
-      scheduler != nullptr ? complete_since(*scheduler, scheduled) : UINT64_MAX;
+  const auto schedule = builder.schedules.find(pt.cpu());
+  const bool scheduled = schedule != builder.schedules.end();
+  const std::uint64_t until = scheduled ? schedule->second.complete_since_ns : UINT64_MAX;
   known_since_ = std::min(until, std::max(pt.records_wrapped() ? complete_since(pt, own) : 0,
                                           pt.gaps().forgotten_ns()));
 
@@ -19,7 +17,8 @@ TraceSwitches::TraceSwitches(HistoryBuilder& builder, const CopiedRing& pt,
   for_each_record(own, [&](Bytes record) {
     if (origin_of(record).time < until) add(switch_in(record));
   });
-  for_each_record(scheduled, [&](Bytes record) { add(switch_in(record)); });
+  if (scheduled)
+    for_each_record(schedule->second.records, [&](Bytes record) { add(switch_in(record)); });
   pass_gaps(pt.end_ns());
   if (seen_ns_ < pt.end_ns()) see({pt.last_pid(), pt.last_tid()}, pt.end_ns());
 }

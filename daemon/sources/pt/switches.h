@@ -9,8 +9,8 @@ namespace itrace {
 // The scheduler's switches and, from before those begin, the ones that PT's leader kept.
 class TraceSwitches {
  public:
-  // `scheduler` is the same CPU's ring, or null. Records that it makes go into the history.
-  TraceSwitches(HistoryBuilder& builder, const CopiedRing& pt, const CopiedRing* scheduler);
+  // Records that it makes go into the history.
+  TraceSwitches(HistoryBuilder& builder, const CopiedRing& pt);
 
   const std::vector<SwitchRecord>& all() const { return switches_; }
   // Whether it stands in for switches that were not recorded.

@@ -1,18 +1,16 @@
 #include "daemon/sources/threads/last_words.h"
 
 #include <linux/audit.h>
-#include <linux/perf_event.h>
 
-#include <array>
 #include <csignal>
 
 #include "daemon/snapshot/subject_fields.h"
+#include "daemon/sources/waits/records.h"
 #include "lib/base/text.h"
 
 namespace itrace {
 namespace {
 
-constexpr std::uint64_t kCode64 = 0x33;
 constexpr std::size_t kMaxPieces = 4096;
 
 template <typename Array>
@@ -68,13 +66,8 @@ void LastWords::add_memory(std::uint64_t address, Bytes content) {
 }
 
 void LastWords::add_thread(const last_record& record, Bytes stack, Testimony::Thread& thread) {
-  const last_registers& r = record.registers;
-  const std::array in_perfs_order{r.ax,  r.bx,  r.cx,    r.dx,  r.si,  r.di, r.bp,
-                                  r.sp,  r.ip,  r.flags, r.cs,  r.ss,  r.r8, r.r9,
-                                  r.r10, r.r11, r.r12,   r.r13, r.r14, r.r15};
-  thread.registers = text_of(object_bytes(in_perfs_order));
-  thread.registers_abi = r.cs == kCode64 ? PERF_SAMPLE_REGS_ABI_64 : PERF_SAMPLE_REGS_ABI_32;
-  if (record.address == r.sp) {
+  set_registers(record.registers, thread);
+  if (record.address == record.registers.sp) {
     thread.stack = text_of(stack);
   } else if (!stack.empty()) {
     add_memory(record.address, stack);

@@ -4,9 +4,9 @@
 #include <bit>
 #include <list>
 
+#include "daemon/sources/source.h"
 #include "daemon/sources/threads/last_words.h"
 #include "lib/perf/ring.h"
-#include "lib/probe/events.h"
 #include "lib/snapshot/kinds.h"
 
 namespace itrace {
@@ -34,15 +34,7 @@ class ThreadRings final : public RingKind {
   }
   void specify(const Circumstances& /*given*/, std::span<const RingDemand> granted,
                Layout::Part& part) const override {
-    EventSpec spec{EventRole::kMain,
-                   base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT),
-                   {},
-                   granted[0].bytes,
-                   0};
-    spec.attr.sample_type |= PERF_SAMPLE_RAW;
-    spec.attr.write_backward = 1;
-    wake_after(spec.attr, spec.data_bytes);
-    part.spec = {spec};
+    part.spec = {bpf_history_spec(granted[0].bytes)};
   }
 };
 
@@ -50,8 +42,8 @@ class ThreadsWitness final : public Witness {
  public:
   ThreadsWitness(Loop& loop, RingSet& rings) : rings_(rings), timer_(loop) {}
 
-  void testify(const v1::Trigger& trigger, std::shared_ptr<Testimony> testimony,
-               Task done) override {
+  void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override {
+    const v1::Trigger& trigger = summons.trigger;
     if (trigger.kind() != TriggerKind::kCrash && trigger.kind() != TriggerKind::kOom) return done();
     hearings_.push_back({trigger,
                          {},

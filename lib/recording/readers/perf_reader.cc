@@ -183,6 +183,8 @@ class PerfReader {
     sample.is_last = name == "trigger" || name == "fault" || name == "threads";
     if (name == "threads") {
       recording_.thread_samples.push_back(sample);
+    } else if (name == "wait" || name == "waker" || name == "waiting") {
+      recording_.wait_samples.push_back(sample);
     } else if (sample.is_last) {
       (name == "fault" ? recording_.fault_sample : recording_.trigger_sample) = sample;
     } else {

@@ -102,6 +102,8 @@ void extend_to_snapshot(const v1::Snapshot& manifest, Recording& recording) {
   Time end = 0;
   for (const v1::Coverage& coverage : manifest.coverage()) end = std::max(end, coverage.end_ns());
   end = std::min(end, manifest.trigger().time_ns() + manifest.selection().after_ns());
+  if (recording.end == 0 && !recording.wait_samples.empty())
+    recording.start = recording.end = manifest.trigger().time_ns();
   if (end <= recording.end || recording.end == 0) return;
   for (Run& run : recording.runs) {
     if (!run.switched_out && run.end == recording.end && !run.thread->process->omitted) {
@@ -115,7 +117,7 @@ void extend_to_snapshot(const v1::Snapshot& manifest, Recording& recording) {
 void end_last_runs(const v1::Snapshot& manifest, Recording& recording) {
   std::unordered_map<std::int32_t, Time> ends;
   for (const v1::Coverage& coverage : manifest.coverage()) {
-    if (coverage.source() == "sampling") continue;
+    if (coverage.source() != "scheduler" && coverage.source() != "pt") continue;
     Time& end = ends[static_cast<std::int32_t>(coverage.cpu())];
     end = std::max<Time>(end, coverage.end_ns());
   }

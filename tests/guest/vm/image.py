@@ -25,7 +25,7 @@ from pathlib import Path
 GUEST_DIR = Path(__file__).resolve().parent.parent
 
 PROGRAMS = """systemd-sysv udev dbus polkitd systemd-coredump linux-perf kmod procps iproute2 jq
-    curl zstd strace adduser libcap2-bin""".split()
+    curl zstd strace adduser libcap2-bin sqlite3 e2fsprogs""".split()
 
 # With these in the image, our package installs without a network.
 COMMON_LIBRARIES = """libipt2 libzstd1 libbpf1 libcap2 libacl1 libprometheus-cpp-core1.0

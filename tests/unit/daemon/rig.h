@@ -169,9 +169,10 @@ struct Rig {
   Intake intake{{clock, rings, losses, *state, poller, sequence, proc, tracker, inspector, rules,
                  brake, dispatcher}};
   Signal<const SocketMessage&> messages;
+  const Result<WaitWatch> wait_watch = fail(ENOTSUP, "there is no BPF");
   Triggers triggers{rules,
                     {loop, clock, proc, abilities, rings, poller, sequence, jobs, tracker, rules,
-                     intake, messages, -1},
+                     intake, messages, -1, wait_watch},
                     make_detector};
 };
 

@@ -1,0 +1,15 @@
+// The parts of a report that explain a stall.
+#pragma once
+
+#include "client/itracectl/text/page.h"
+#include "itrace/v1/report.pb.h"
+
+namespace itrace::ctl::show {
+
+// A sentence for each deadlock, or else one for the critical path.
+std::vector<std::string> stall_sentences(const v1::Report& report);
+// The same, link by link.
+void write_stall(const v1::Report& report, Page& page);
+void write_thread_groups(const v1::Report& report, Page& page);
+
+}  // namespace itrace::ctl::show

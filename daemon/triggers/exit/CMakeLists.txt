@@ -1,0 +1,1 @@
+itrace_folder(USES daemon/bpf daemon/triggers lib/base LINKS PkgConfig::BPF)

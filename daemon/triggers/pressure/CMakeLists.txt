@@ -1,0 +1,1 @@
+itrace_folder(USES daemon/loop daemon/triggers lib/base lib/probe)
