@@ -80,8 +80,7 @@ VERIFIED_ONCE int is_in_handler(const struct slot* slot) {
   if (!slot) return 0;
   struct task_struct* task = bpf_get_current_task_btf();
   const struct last_record* fault = &slot->work.record;
-  const __u64 sp =
-      kernel_word((__u64)bpf_task_pt_regs(task) + __builtin_offsetof(struct last_registers, sp));
+  const __u64 sp = USER_REGISTER(task, sp);
   if (!is_of(slot, task, task->pid)) return 0;
   if (slot->alternate_size) return sp - slot->alternate_start <= slot->alternate_size;
   if (fault->registers.sp - sp - kSmallestFrame > kStackReach) return 0;
@@ -296,22 +295,32 @@ int at_sending(struct bpf_raw_tracepoint_args* context) {
   return 0;
 }
 
+// The OOM killer wakes its victim's threads before any tracepoint has said why.
+static __always_inline int is_killed_by_the_kernel(struct task_struct* sleeper,
+                                                   struct task_struct* waker) {
+  enum { kMostThreads = 256, kKillCall = 62, kThreadKillCall = 234, kPidfdSignalCall = 424 };
+  const __u64 call = USER_REGISTER(waker, system_call);
+  return sleeper->signal->group_exit_code == kKill && sleeper->signal->nr_threads <= kMostThreads &&
+         call != kKillCall && call != kThreadKillCall && call != kPidfdSignalCall;
+}
+
 // A thread's kernel stack can be had only until it is woken to die.
 SEC("tp_btf/sched_waking")
 int at_waking(__u64* context) {
   enum { kMostFrames = 48, kOnItsWayOut = 0x404 };  // PF_SIGNALED and PF_EXITING.
-  struct task_struct* task = bpf_get_current_task_btf();
-  if (!(task->signal->flags & kGroupExit)) return 0;
   struct task_struct* sleeper = (struct task_struct*)context[0];
+  if (!(sleeper->signal->flags & kGroupExit) || (sleeper->flags & kOnItsWayOut)) return 0;
+  struct task_struct* task = bpf_get_current_task_btf();
   const __u32 index = 1;
   struct call call = {context, bpf_map_lookup_elem(&works, &index)};
-  if (!call.work || sleeper->tgid != task->tgid || (sleeper->flags & kOnItsWayOut)) return 0;
-  const struct dying* entry = find_dying(task);
-  if (!entry || entry->threads >= kLastMostThreads) return 0;
+  if (!call.work) return 0;
+  const struct dying* entry = sleeper->tgid == task->tgid ? find_dying(task) : 0;
+  if (entry ? entry->threads >= kLastMostThreads : !is_killed_by_the_kernel(sleeper, task))
+    return 0;
   const long size = bpf_get_task_stack(sleeper, call.work->data, 8 * kMostFrames, 0);
-  call.work->record.pid = task->tgid;
+  call.work->record.pid = sleeper->tgid;
   call.work->record.tid = sleeper->pid;
-  call.work->record.birth = entry->start_time;
+  call.work->record.birth = sleeper->group_leader->start_time;
   if (size > 0) emit(&call, kLastSleep, (__u64)size);
   return 0;
 }
@@ -342,8 +351,7 @@ int at_exit(void* context) {
   struct slot* slot = may_have_fault(task->pid) ? lock_slot(task->pid) : 0;
   if (!slot) return 0;
   const struct last_record* fault = &slot->work.record;
-  const __u64 system_call = kernel_word((__u64)bpf_task_pt_regs(task) +
-                                        __builtin_offsetof(struct last_registers, system_call));
+  const __u64 system_call = USER_REGISTER(task, system_call);
   const __u64 exit_group = fault->registers.cs == kCode64 ? kExitGroup : kExitGroup32;
   struct call call = {context, &slot->work};
   if (system_call == exit_group && is_in_handler(slot) && !has_gone_on(&call, task)) {

@@ -266,6 +266,9 @@ static __always_inline __u64 kernel_word(__u64 address) {
   return word;
 }
 
+#define USER_REGISTER(task, name) \
+  kernel_word((__u64)bpf_task_pt_regs(task) + __builtin_offsetof(struct last_registers, name))
+
 static __always_inline __u64 user_word(__u64 address) {
   __u64 word = 0;
   bpf_probe_read_user(&word, sizeof word, (void*)address);

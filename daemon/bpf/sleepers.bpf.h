@@ -60,9 +60,6 @@ static __always_inline int is_runnable(__u8 state) {
   return state == kStateRunnable || state == kStateThrottled;
 }
 
-#define USER_REGISTER(task, name) \
-  kernel_word((__u64)bpf_task_pt_regs(task) + __builtin_offsetof(struct last_registers, name))
-
 static __always_inline __u64 mix(__u64 a, __u64 b) {
   const __u64 product = (a ^ b) * 0x9e3779b97f4a7c15ULL;
   return product ^ product >> 29;

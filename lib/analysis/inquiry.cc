@@ -397,11 +397,11 @@ void Inquiry::describe_wait(const Wait& wait, Report::Activity& out) {
   // A woken thread is still where it slept.
   locate(*wait.thread, wait.woken && wait.note == nullptr ? wait.span.start - 1 : middle,
          *out.mutable_stack());
-  // Who else was busy is a guess, for when nothing says what the thread waited for.
-  if (wait.state == Details::THROTTLED ||
-      (!wait.for_cpu() && (wait.waking || wait.note != nullptr)))
-    return;
-  if (const Thread* rival = busiest_rival(wait)) {
+  if (wait.state == Details::THROTTLED) return;
+  // Where it is known what the thread waited for, others that were busy are no suspects.
+  const bool known = !wait.for_cpu() && (wait.waking || wait.note != nullptr);
+  if (const Thread* rival = busiest_rival(wait);
+      rival != nullptr && (!known || rival->tid == out.waited_for().tid())) {
     describe_running(*rival, wait.span, *out.mutable_meanwhile());
     // Its switches with threads that were also left out are missing.
     if (rival->process->omitted) out.mutable_meanwhile()->clear_cpu_ns();

@@ -167,6 +167,15 @@ def test_an_oom_kill_fires_the_oom_trigger(guest, itraced):
     assert len(itraced.snapshots()) == 1
 
 
+def test_an_oom_victims_threads_have_their_kernel_stacks(guest, itraced):
+    itraced.start()
+    victim = guest.run("""systemd-run -q --scope -u hog3 -p MemoryMax=16M -p MemorySwapMax=0 \\
+        sh -c 'echo $$; exec /opt/workloads/hog'""", check=False)
+    snapshot = itraced.await_triggered(int(victim.stdout)).manifest["id"]
+    sleeper = itraced.json(f"show --full {snapshot}")["other_threads"][0]
+    assert {"do_nanosleep", "nap"} <= {frame["function"] for frame in sleeper["stack"]["frames"]}
+
+
 def test_another_tools_bpf_program_hides_no_crash_or_oom_kill(guest, itraced, crash):
     itraced.start()
     guest.run("""for event in signal/signal_deliver oom/mark_victim; do

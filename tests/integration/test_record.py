@@ -76,8 +76,8 @@ def test_a_wrapped_ring_gives_whole_records_and_says_what_it_covers(start_daemon
         spinner.wait()
     assert {span["cpu"] for span in snapshot["coverage"]} == {CPUS[0]}
     (span,) = [span for span in snapshot["coverage"] if span["source"] == "sampling"]
-    lines = perf_script(snapshot, "-F", "time", "--ns", "-G").split()
-    times = [int(line.rstrip(":").replace(".", "")) for line in lines]
+    lines = perf_script(snapshot, "-F", "time,event", "--ns", "-G").splitlines()
+    times = [int(line.split(":")[0].replace(".", "")) for line in lines if "cpu-clock" in line]
     assert span["wrapped"] and len(times) == int(span["records"]) > 20
     assert int(span["start_ns"]) == times[0] and times[-1] <= int(span["end_ns"])
     assert abs(int(snapshot["clock"]["perf_ns"]) - int(span["end_ns"])) < 1e9

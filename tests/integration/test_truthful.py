@@ -18,17 +18,19 @@ SMALL_RINGS = CONFIG + '[scheduler]\nbuffer_per_cpu = "256K"\n'
 CPUS = sorted(os.sched_getaffinity(0))
 
 
-def test_a_sleep_that_the_rings_no_longer_cover_is_not_called_running(start_daemon, scratch):
+@pytest.mark.parametrize("waits, state", [("false", "unknown"), ("true", "blocked")])
+def test_a_sleep_that_the_switches_no_longer_cover_is_not_called_running(start_daemon, scratch,
+                                                                         waits, state):
     if len(CPUS) < 2:
         pytest.skip("needs two CPUs")
-    daemon = start_daemon(CONFIG)
+    daemon = start_daemon(CONFIG + f"[waits]\nenabled = {waits}\n")
     with ready(awkward.build(scratch), "nap", cpu=CPUS[0]) as process:
         time.sleep(1)
         fill_scheduler_ring(CPUS[1])
         process.communicate()
     steps = report(triggered(daemon, process.pid), "--full")["timeline"]
     longest = max(steps, key=lambda step: int(step["duration_ns"]))
-    assert longest["state"] == "unknown" and int(longest["duration_ns"]) > 0.9e9
+    assert longest["state"] == state and int(longest["duration_ns"]) > 0.9e9
 
 
 def test_an_open_wait_lasts_until_a_narrowed_snapshot_is_taken(start_daemon, scratch):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import BIN, ROOT, Daemon, run
+from harness import BIN, ROOT, Daemon, perf_script, run, wait_for
 from subjects import ROOMY, assert_worked, build, event_ids, finish, launch, triggered
 
 RELEASES = ["c5129d0"]
@@ -73,7 +73,11 @@ def test_its_live_rings_keeper_and_process_table_are_adopted(old, scratch):
     crashed = finish(program, "fault")
     upgrade(old)
     assert old.status()["adopted"]
-    assert (old.status()["keeper_pid"], event_ids(old)) == (keeper, events)
+    assert (old.status()["keeper_pid"], event_ids(old)["sampling"]) == (keeper, events["sampling"])
+    # The scheduler's rings are of another kind now, and their history has a snapshot of its own.
+    (replaced,) = wait_for(lambda: [entry for entry in old.snapshots()
+                                    if entry["trigger"]["kind"] == "reconfigure"], "that snapshot")
+    assert perf_script(old.json("info", replaced["id"]), "--show-switch-events", "--pid", gone)
     assert crash_stack(BIN / "itracectl", triggered(old, crashed)["path"]) == ["fault", "main"]
     snapshot = old.snapshot()
     living.communicate()

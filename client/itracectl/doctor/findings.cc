@@ -265,6 +265,11 @@ std::vector<Finding> diagnose(const Machine& machine, const std::optional<Daemon
         check_source(machine, "scheduler", machine.scheduler_error, "context switches")}) {
     findings.push_back(daemon ? as_daemon_has_it(source, *daemon) : source);
   }
+  if (daemon && daemon->sources.contains("waits")) {
+    Finding waits = as_daemon_has_it({"waits", kOk, {}}, *daemon);
+    if (waits.verdict == kFailed) waits.verdict = kLimited;
+    findings.push_back(waits);
+  }
   findings.push_back(check_crashes(machine, daemon));
   if (has_hook(machine)) findings.push_back(check_hook(machine));
   findings.push_back(check_oom(machine));

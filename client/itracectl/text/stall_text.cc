@@ -112,7 +112,8 @@ void write_links(const google::protobuf::RepeatedPtrField<Report::Link>& links,
                {fmt::format("  from {}{}", before(activity.start_ns(), origin_ns),
                             activity.ongoing() ? ", and still" : ""),
                 Colour::kDim}});
-    for (const std::string& text : {whereabouts(activity), meanwhile(activity)}) {
+    for (const std::string& text :
+         {whereabouts(activity), activity.has_waited_for() ? "" : meanwhile(activity)}) {
       if (!text.empty()) page.line({"    " + text});
     }
     if (!activity.has_waited_for()) continue;

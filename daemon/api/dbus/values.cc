@@ -31,6 +31,8 @@ std::string element_signature(const Field& field) {
       return "i";
     case Field::CPPTYPE_UINT32:
       return "u";
+    case Field::CPPTYPE_DOUBLE:
+      return "d";
     case Field::CPPTYPE_STRING:
       return "s";
     case Field::CPPTYPE_MESSAGE:
@@ -98,6 +100,9 @@ void write_element(sdbus::Message& to, const Proto& proto, const Field& field, i
       break;
     case Field::CPPTYPE_UINT32:
       to << (one ? get.GetUInt32(proto, which) : get.GetRepeatedUInt32(proto, which, index));
+      break;
+    case Field::CPPTYPE_DOUBLE:
+      to << (one ? get.GetDouble(proto, which) : get.GetRepeatedDouble(proto, which, index));
       break;
     case Field::CPPTYPE_STRING:
       to << bus_text(one ? get.GetString(proto, which)

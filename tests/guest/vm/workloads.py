@@ -16,7 +16,7 @@ gcc $flags -fPIC -mno-red-zone -c stepped.c
 gcc $flags -shared stepped.o -o libstepped.so
 gcc $flags -shared -fPIC plugin.c -o libplugin.so
 for name in fib threads crasher; do gcc $flags -pthread $name.c stepped.o -o $name; done
-for name in marker deafen; do gcc $flags -mno-red-zone $name.c -o $name; done
+for name in marker deafen hog; do gcc $flags -pthread -mno-red-zone $name.c -o $name; done
 g++ $flags -std=c++20 -pthread -Wl,-rpath,'$ORIGIN' gauntlet.cpp stepped.o -o gauntlet
 rm stepped.o
 """

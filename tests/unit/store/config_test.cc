@@ -139,7 +139,7 @@ TEST(Config, AnErrorNamesTheFileTheLineAndTheFix) {
       {"[store]\nmax_age = 14", ":2: ", "2h or 14d"},
       {"[store]\nmax_age = ['1d']", ":2: ", "remove the brackets"},
       {"[[trigger]]\non = 'crash'", ":1: ", "like [trigger.NAME]"},
-      {"\n[trigger.mine]\nrate = '1/s'", ":2: trigger.mine", "or \"request\""},
+      {"\n[trigger.mine]\nrate = '1/s'", ":2: trigger.mine", "or \"exit\""},
       {"[trigger.crash]\nrate = '0/min'", ":2: ", "or \"1/10s\""},
       {"[trigger.crash]\nunit = 'a'", ":2: ", "did you mean match = [\"unit=a\"]?"},
       {"[trigger.oom]\nhandled = true", ":1: trigger.oom", "remove it"},
