@@ -32,17 +32,19 @@ static __always_inline int is_alive_in_user_space(struct task_struct* task) {
   return task && task->mm && !(task->flags & (kKernelThread | kExiting));
 }
 
-// Only anonymous memory, and only while nobody is changing the mappings: anything else could keep
-// us waiting for a file system or for a stuck thread.
+// Only the process's own data, and only while nobody is changing its mappings: anything else could
+// keep us waiting for a stuck thread, or for a file system that a user serves.
 static __always_inline int may_read(struct work* work, struct task_struct* task, __u64 address) {
-  enum { kWriterOrWaiters = 3 };
-  return !(task->mm->mmap_lock.count.counter & kWriterOrWaiters) && look_up(work, address) &&
-         work->area.mapping && work->is_dumped && !work->file;
+  enum { kWriterOrWaiters = 3, kFuse = 0x65735546 };
+  if ((task->mm->mmap_lock.count.counter & kWriterOrWaiters) || !look_up(work, address)) return 0;
+  struct file* file = (struct file*)work->file;
+  return work->area.mapping && work->is_dumped &&
+         BPF_CORE_READ(file, f_mapping, host, i_sb, s_magic) != kFuse;
 }
 
 static __always_inline void copy_stack(struct work* work, struct task_struct* task, __u64 most) {
   const __u64 sp = work->record.address = work->record.registers.sp;
-  if (!may_read(work, task, sp)) return;
+  if (!may_read(work, task, sp) || work->file) return;
   __u64 end = sp + stack_wanted(task, most);
   if (end > work->area.last) end = work->area.last + 1;
   if (sp < work->hidden_end && end > work->hidden_start) end = work->hidden_start;
@@ -62,11 +64,10 @@ static __always_inline void look_inside(struct note* note, struct task_struct* t
   copy_stack(work, task, kLastDataBytes);
   if (is_runnable(note->head.state)) return;
   note->head.place = (__u16)place_of(task) | 1;
-  // A static mutex lies in a file's mapping, but its page has been written to.
   struct pointee pointee = {{~0U}};
   const int points = call->system_call == __NR_futex || call->system_call == __NR_poll ||
                      call->system_call == __NR_ppoll;
-  if (points && work->record.size != 0 && look_up(work, call->di) && work->is_dumped &&
+  if (points && may_read(work, task, call->di) &&
       bpf_copy_from_user_task(&pointee, sizeof pointee, (void*)call->di, task, 0))
     pointee.words[0] = ~0U;
   describe_object(call, &pointee, (__u64)BPF_CORE_READ(task, files), &note->head.object);

@@ -87,7 +87,7 @@ static __always_inline __u8 cause_of(const struct cpu* cpu, struct task_struct* 
       (__u32)bpf_get_current_pid_tgid() != 0)
     return kByThread;
   const __u8 softirq = cpu->in_interrupt ? 0 : cpu->softirq;
-  if (softirq == kBlock || BPF_CORE_READ_BITFIELD(sleeper, in_iowait)) return kByIo;
+  if (softirq == kBlock || state_of(sleeper) == kStateIo) return kByIo;
   if (cpu->in_timer || softirq == kTimers || softirq == kPreciseTimers) return kByTimer;
   if (softirq != kReceiving) return kByInterrupt;
   return cpu->sent_packet ? kByLocalPacket : kByNetwork;

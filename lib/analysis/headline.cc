@@ -30,10 +30,16 @@ std::string why(const v1::Trigger& trigger) {
   return trigger.reason().empty() ? "" : ": " + trigger.reason();
 }
 
+std::string ended(const Report& report) {
+  const v1::Trigger& trigger = report.trigger();
+  return trigger.has_exit_status()
+             ? fmt::format("{} exited with status {}", who(report), trigger.exit_status())
+             : fmt::format("{} was killed by {}", who(report), trigger.signal_name());
+}
+
 std::string crashed(const Report& report) {
   const v1::Trigger& trigger = report.trigger();
-  if (trigger.has_exit_status() && !report.has_fault())
-    return fmt::format("{} exited with status {}", who(report), trigger.exit_status());
+  if (trigger.has_exit_status() && !report.has_fault()) return ended(report);
   const int signal = report.has_fault() ? report.fault().signal() : trigger.signal();
   std::string text = fmt::format("{} {} {}", who(report), trigger.handled() ? "got" : "died of",
                                  signal_name(signal));
@@ -102,13 +108,6 @@ std::string pressed(const v1::Trigger& trigger) {
                      trigger.cgroup().empty() ? "The machine" : "The cgroup " + trigger.cgroup(),
                      trigger.condition(), trigger.pressure_percent(),
                      format_ns(length_of(trigger)));
-}
-
-std::string ended(const Report& report) {
-  const v1::Trigger& trigger = report.trigger();
-  return trigger.has_exit_status()
-             ? fmt::format("{} exited with status {}", who(report), trigger.exit_status())
-             : fmt::format("{} was killed by {}", who(report), trigger.signal_name());
 }
 
 std::string taken(const Report& report) {

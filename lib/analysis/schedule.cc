@@ -149,7 +149,7 @@ const std::vector<Wait>& Schedule::all_waits(const Thread& thread) const {
   }
   std::vector<Wait>& waits = known.emplace();
   for (const Wait& part : parts) add_recorded_parts(part, waits);
-  log_.annotate(thread, complete_, waits);
+  log_.annotate(thread, complete_, runs.empty() ? 0 : runs.back()->end, waits);
   return waits;
 }
 

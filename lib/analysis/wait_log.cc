@@ -170,7 +170,8 @@ void WaitLog::split(const Thread& thread, const Run* before, const Run* after, S
   add_runnable(wait, waits);
 }
 
-void WaitLog::annotate(const Thread& thread, Span known, std::vector<Wait>& waits) const {
+void WaitLog::annotate(const Thread& thread, Span known, Time last_ran,
+                       std::vector<Wait>& waits) const {
   std::vector<Wait*> woken;
   for (Wait& wait : waits) {
     if (wait.waking) woken.push_back(&wait);
@@ -178,7 +179,7 @@ void WaitLog::annotate(const Thread& thread, Span known, std::vector<Wait>& wait
   std::vector<Wait> more;
   for (const WaitNote& note : threads_[thread.index].notes) {
     const Details::Wait& facts = *note.facts;
-    const Wait told = wait_of(thread, note, std::max(known.start, thread.start));
+    const Wait told = wait_of(thread, note, std::max({known.start, thread.start, last_ran}));
     Wait* same = nullptr;
     if (facts.state() == Details::RUNNING) continue;
     if (!facts.ongoing()) {

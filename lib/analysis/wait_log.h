@@ -27,7 +27,7 @@ class WaitLog {
              std::vector<Wait>& waits) const;
   // Gives `waits` their notes, and adds those that only a note knows of. `known` is the time of the
   // switches. Both ways they are by time.
-  void annotate(const Thread& thread, Span known, std::vector<Wait>& waits) const;
+  void annotate(const Thread& thread, Span known, Time last_ran, std::vector<Wait>& waits) const;
 
  private:
   struct Departure {

@@ -93,9 +93,10 @@ def test_switches_agree_with_those_that_perf_records(daemon, program):
                   "--", "sh", "-c", "echo $$; for i in $(seq 50); do sleep 0.01; done").stdout)
     ours = switches(perf_script(daemon.snapshot(f"pid={pid}"), *options))
     theirs = switches(run("perf", "script", "-i", data, *options).stdout)
-    # Its first turns came before perf had begun, and its last after it had lost its pid.
-    distances = [min(abs(float(time) - float(other)) for other, _ in ours) for time, _ in theirs]
-    assert len(theirs) >= 50 and sorted(distances)[-3] < 0.001
+    distances = sorted(min(abs(float(time) - float(other)) for other, its in ours if its == kind)
+                       for time, kind in theirs)
+    # A virtual CPU may be taken away between the two stamps.
+    assert len(theirs) >= 50 and distances[len(distances) * 9 // 10] < 20e-6
 
 
 @pytest.mark.parametrize("how, waited_in, waited_on", [

@@ -48,6 +48,9 @@ std::string about_process(const v1::Snapshot& snapshot) {
                                          trigger.handled() ? ", handled by the program" : ""),
                              Colour::kRed});
   }
+  if (trigger.has_exit_status())
+    text += field("Exit Status", std::to_string(trigger.exit_status()));
+  text += field("Condition", trigger.condition());
   if (trigger.has_cpu()) {
     text += field(
         "CPU", fmt::format("{}{}", trigger.cpu(), trigger.frozen() ? ", frozen at the fault" : ""));
