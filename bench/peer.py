@@ -18,9 +18,10 @@ class PerfRecord:
         commands, self.commands = os.pipe()
         self.answers, answers = os.pipe()
         self.process = subprocess.Popen(
-            words("perf", "record", "-a", "--overwrite", "--switch-output", "-e", "cpu-clock",
-                  "-F", 499, "--call-graph", "dwarf", "-m", ring, "--no-bpf-event", *more,
-                  "--control", f"fd:{commands},{answers}", "-o", self.output),
+            # It mounts tracefs if it finds none.
+            words("unshare", "--mount", "perf", "record", "-a", "--overwrite", "--switch-output",
+                  "-e", "cpu-clock/freq=499/", "--call-graph", "dwarf", "-m", ring, *more,
+                  "--no-bpf-event", "--control", f"fd:{commands},{answers}", "-o", self.output),
             pass_fds=(commands, answers), stdin=subprocess.DEVNULL, stderr=subprocess.PIPE,
             bufsize=0)
         os.close(commands)

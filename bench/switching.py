@@ -14,7 +14,7 @@ from bench.tools import Failure, run, wait_for, words
 from bench.workloads import CPUS, settle
 
 # The nearest that stock perf has: the same samples, with every switch and waking.
-SAME_EVENTS = ("--switch-events", "-e", "sched:sched_waking/call-graph=no,period=1/")
+SAME_EVENTS = ("--switch-events", "-e", "sched:sched_waking/call-graph=no/")
 
 
 def race(folder: Path, rounds: int, measure: Callable[[], float]) -> list[list[float]]:

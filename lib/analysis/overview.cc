@@ -132,6 +132,7 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
   span = span.within(inquiry.schedule().complete());
   std::vector<Entry> entries;
   for (const Thread* thread : chosen_threads(inquiry)) {
+    if (inquiry.schedule().runs(*thread, {0, span.end}).empty()) continue;
     const bool works = inquiry.schedule().cpu_time(*thread, span) >= span.length() / kMinorShare;
     const bool kernel_thread = thread->process->space_at(span.end).key() == nullptr;
     // Its longest wait of each kind: preempted, blocked for a while, and blocked until the end.
