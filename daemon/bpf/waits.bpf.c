@@ -238,7 +238,7 @@ int after_schedule(void* context) { return report_wait(context); }
   int name(__u64* context) {               \
     struct cpu* cpu = entry_of(&cpus, 0);  \
     (void)context;                         \
-    if (cpu) statement;                    \
+    if (cpu) (statement);                  \
     return 0;                              \
   }
 

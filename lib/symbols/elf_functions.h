@@ -1,7 +1,6 @@
 // The three places where an ELF file says that a function is. Positions are file offsets.
 #pragma once
 
-#include <deque>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -9,6 +8,7 @@
 
 #include "lib/symbols/elf_module.h"
 #include "lib/symbols/function_table.h"
+#include "lib/symbols/plt_stubs.h"
 
 namespace itrace::decode {
 
@@ -37,7 +37,7 @@ class ElfFunctions {
   std::optional<std::size_t> entry_at(std::uint64_t offset) const;
 
   const ElfModule& file_;
-  std::deque<std::string> stub_names_;
+  std::optional<PltStubs> stubs_;
   std::unordered_map<std::uint64_t, std::string_view> implementations_;
   FunctionTable named_;
   std::vector<Unwindable> unwindable_;

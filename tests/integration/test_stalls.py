@@ -78,7 +78,8 @@ def test_stock_perf_reads_the_waits_and_the_switches(daemon, own):
     assert [s for s in samples(snapshot) if s.event == "waiting" and "main" in s.stack]
     waiter = path_of(report(snapshot))[0]
     text = perf_script(snapshot, "--show-switch-events", "--ns", "-G", "-F", "tid,time")
-    turns = re.findall(rf"{waiter['thread']['tid']} +(\d+)\.(\d+): PERF_RECORD_SWITCH_CPU_WIDE", text)
+    tid = waiter["thread"]["tid"]
+    turns = re.findall(rf"{tid} +(\d+)\.(\d+): PERF_RECORD_SWITCH_CPU_WIDE", text)
     times = [int(seconds + rest) for seconds, rest in turns]
     assert max(b - a for a, b in zip(times, times[1:])) >= int(waiter["duration_ns"]) > 100e6
 

@@ -1,1 +1,1 @@
-itrace_folder(USES daemon/rings daemon/sources lib/probe)
+itrace_folder(USES daemon/rings daemon/snapshot daemon/sources lib/probe)
