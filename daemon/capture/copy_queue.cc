@@ -162,11 +162,7 @@ void CopyQueue::hand_over(const JobPtr& job, const std::shared_ptr<Capture>& cap
   const Duration after{job->header().selection().after_ns()};
   if (job->stage == Stage::kQueued) job->trace = capture;
   if (job->stage == Stage::kQueued && after != 0s) {
-    job->stage = Stage::kRunningOn;
-    job->timer.start(after - job->age(), [this, &waiter = *job] {
-      waiter.stage = Stage::kQueuedForRest;
-      jobs_.ready();
-    });
+    jobs_.run_on(job);
   } else {
     job->rest = capture;
     jobs_.mark_copied(job);

@@ -71,7 +71,8 @@ void Jobs::restore(State::Inherited& left,
     if (own.empty()) continue;
     job->trace = own.front();
     if (data.header().selection().after_ns() != 0 && own.size() == 1) {
-      job->stage = Stage::kQueuedForRest;
+      job->began -= Duration{clock_.now() - data.header().trigger().time_ns()};
+      run_on(job);
     } else {
       job->rest = own.back();
       mark_copied(job);
@@ -89,6 +90,15 @@ void Jobs::add_keepsakes(std::vector<Keepsake>& items) {
     items.push_back({.key = keys[name], .fd = capture->fd()});
   }
   capture_keys_ = std::move(keys);
+}
+
+void Jobs::run_on(const JobPtr& job) {
+  job->stage = Stage::kRunningOn;
+  job->timer.start(Duration{job->header().selection().after_ns()} - job->age(),
+                   [this, &waiter = *job] {
+                     waiter.stage = Stage::kQueuedForRest;
+                     ready();
+                   });
 }
 
 void Jobs::mark_copied(const JobPtr& job) {

@@ -74,6 +74,8 @@ class Jobs {
   // Fills in a signal that became known only after its crash was reported.
   void amend_signal(std::int32_t pid, int signal);
 
+  // It has its trace, and waits out its `after`.
+  void run_on(const JobPtr& job);
   // It has all its copies.
   void mark_copied(const JobPtr& job);
   void finish(const JobPtr& job, Result<v1::Snapshot> outcome);

@@ -50,8 +50,8 @@ class RingCopier {
   virtual void describe(const Group& /*group*/, const Abilities& /*abilities*/,
                         state::Capture& /*index*/) const {}
 
-  // These three run on any thread, for several parts at once. Holds end when `copy` has returned,
-  // or `may_concern` has said no. First it may complete the ring.
+  // These three run on any thread, for several parts at once, and `settle` first, to complete the
+  // ring. Holds end when `copy` has returned, or `may_concern` has said no.
   virtual void settle(const Group& /*group*/, const Abilities& /*abilities*/) const {}
   virtual bool may_concern(RingPart& part, const PidSet& pids) const {
     return part.search_records(pids, 0);

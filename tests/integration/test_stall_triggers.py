@@ -86,7 +86,7 @@ def test_a_trigger_keeps_what_comes_after_it(start_daemon, scratch, restart):
         daemon.kill()
         daemon.start()
     snapshot = triggered(daemon, crashed)
-    assert snapshot["selection"]["after_ns"] == "2000000000"
+    assert int(snapshot["clock"]["perf_ns"]) - int(snapshot["trigger"]["time_ns"]) > 1.99e9
     for pid in crashed, later:
         assert [sample for sample in samples(snapshot, pid) if "work" in sample.stack]
 
