@@ -149,7 +149,9 @@ const std::vector<Wait>& Schedule::all_waits(const Thread& thread) const {
   }
   std::vector<Wait>& waits = known.emplace();
   for (const Wait& part : parts) add_recorded_parts(part, waits);
-  log_.annotate(thread, complete_, runs.empty() ? 0 : runs.back()->end, waits);
+  const Time not_seen_since = std::max(recorded_since(complete_.end).value_or(decode::kForever),
+                                       runs.empty() ? thread.start : runs.back()->end);
+  log_.annotate(thread, complete_, not_seen_since, waits);
   return waits;
 }
 

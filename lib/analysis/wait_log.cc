@@ -170,7 +170,7 @@ void WaitLog::split(const Thread& thread, const Run* before, const Run* after, S
   add_runnable(wait, waits);
 }
 
-void WaitLog::annotate(const Thread& thread, Span known, Time last_ran,
+void WaitLog::annotate(const Thread& thread, Span known, Time not_seen_since,
                        std::vector<Wait>& waits) const {
   std::vector<Wait*> woken;
   for (Wait& wait : waits) {
@@ -179,7 +179,7 @@ void WaitLog::annotate(const Thread& thread, Span known, Time last_ran,
   std::vector<Wait> more;
   for (const WaitNote& note : threads_[thread.index].notes) {
     const Details::Wait& facts = *note.facts;
-    const Wait told = wait_of(thread, note, std::max({known.start, thread.start, last_ran}));
+    const Wait told = wait_of(thread, note, std::min(not_seen_since, facts.time_ns()));
     Wait* same = nullptr;
     if (facts.state() == Details::RUNNING) continue;
     if (!facts.ongoing()) {

@@ -26,8 +26,10 @@ class WaitLog {
   void split(const Thread& thread, const Run* before, const Run* after, Span span,
              std::vector<Wait>& waits) const;
   // Gives `waits` their notes, and adds those that only a note knows of. `known` is the time of the
-  // switches. Both ways they are by time.
-  void annotate(const Thread& thread, Span known, Time last_ran, std::vector<Wait>& waits) const;
+  // switches, and `not_seen_since` stands in for a start that a note lacks. Both ways they are by
+  // time.
+  void annotate(const Thread& thread, Span known, Time not_seen_since,
+                std::vector<Wait>& waits) const;
 
  private:
   struct Departure {

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from awkward import fill_scheduler_ring, ready, report
-from exports import export, lines, real_file
+from exports import export, lines
 from harness import BIN, compile_program, perf_script, run, wait_for
 from subjects import launch, samples
 
@@ -188,7 +188,12 @@ def test_nothing_is_recorded_of_a_pause(start_daemon, own):
     daemon.ctl("pause")
     with ready(own, "mutex"):
         daemon.ctl("resume")
-        assert not report(daemon.snapshot(f"exe={own}"))["critical_path"]
+        snapshot = daemon.snapshot(f"exe={own}")
+    assert {sample.event for sample in samples(snapshot)} == {"waiting"}
+    # Its last wait began at some time in the pause.
+    (pause,) = [loss for loss in snapshot["losses"] if loss["reason"] == "paused"]
+    (group,) = report(snapshot)["thread_groups"]
+    assert int(group["activity"]["start_ns"]) >= int(pause["end_ns"])
 
 
 def test_without_bpf_show_says_what_it_cannot_know(start_daemon, own):
@@ -208,15 +213,15 @@ def test_folded_stacks_weigh_time_off_cpu(daemon, own):
 
 
 def test_perfetto_has_runnable_time_arrows_and_the_stacks_of_waits(daemon, own):
-    schema = real_file("perfetto_trace.proto")
     export(after(daemon, own, "mutex")["path"], "perfetto", "-o", daemon.folder / "trace")
     with (daemon.folder / "trace").open() as trace:
-        text = run("protoc", "-I", schema.parent, "--decode=perfetto.protos.Trace", schema,
-                   stdin=trace).stdout
-    flows = re.findall(r" flow_ids: (\d+)", text)
-    assert flows and flows == re.findall(r"terminating_flow_ids: (\d+)", text)
-    assert 'name: "runnable"' in text and 'name: "look_up"' in text
-    assert text.count("TYPE_SLICE_BEGIN") == text.count("TYPE_SLICE_END")
+        text = run("protoc", "--decode_raw", stdin=trace).stdout
+    flows = re.findall(r" 47: (0x\w+)", text)
+    assert flows and flows == re.findall(r" 48: (0x\w+)", text)
+    assert b"runnable" in (content := (daemon.folder / "trace").read_bytes())
+    assert b"look_up" in content
+    kinds = re.findall(r"11 {\s+9: ([12])\s", text)
+    assert kinds.count("1") == kinds.count("2") > 10
 
 
 def test_a_shell_waits_for_its_child(daemon):
