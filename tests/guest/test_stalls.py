@@ -16,12 +16,12 @@ def first_lines(itraced, *arguments):
 @pytest.fixture
 def slow_disk(guest):
     """Mounted on /mnt/slow."""
-    device = guest.run("""truncate -s 32M /tmp/disk; mke2fs -qt ext4 /tmp/disk; mkdir -p /mnt/slow
-                          mount -o loop /tmp/disk /mnt/slow; findmnt -no SOURCE /mnt/slow""")
+    device = guest.run("""truncate -s 32M /tmp/slow; mke2fs -qt ext4 /tmp/slow; mkdir -p /mnt/slow
+                          mount -o loop /tmp/slow /mnt/slow; findmnt -no SOURCE /mnt/slow""")
     yield device.stdout.strip()
     guest.run("fsfreeze -u /mnt/slow || true; systemctl stop victim || true")
     guest.wait_until("umount /mnt/slow")
-    guest.run("rm /tmp/disk; systemctl reset-failed")
+    guest.run("rm /tmp/slow; systemctl reset-failed")
 
 
 @pytest.mark.essential
