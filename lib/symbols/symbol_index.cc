@@ -106,7 +106,13 @@ Bytes SymbolIndex::data(const Process& process, AddressSpace space, std::uint64_
 }
 
 Place SymbolIndex::kernel(std::uint64_t address) const {
-  return {recording_.kernel_space.find(address), kernel_.get(), address};
+  const Segment* segment = recording_.kernel_space.find(address);
+  // BPF code lies between the modules. If it is newer than the symbols, a module's last would claim
+  // it.
+  const Function* function =
+      segment == nullptr && recording_.manifest && kernel_ ? kernel_->find(address) : nullptr;
+  const bool foreign = function != nullptr && !function->symbol().starts_with("bpf_");
+  return {segment, foreign ? nullptr : kernel_.get(), address};
 }
 
 const SymbolFile* SymbolIndex::of(const CodeFile& file) const {

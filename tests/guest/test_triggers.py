@@ -173,7 +173,11 @@ def test_an_oom_victims_threads_have_their_kernel_stacks(guest, itraced):
         sh -c 'echo $$; exec /opt/workloads/hog'""", check=False)
     snapshot = itraced.await_triggered(int(victim.stdout)).manifest["id"]
     sleeper = itraced.json(f"show --full {snapshot}")["other_threads"][0]
-    assert {"do_nanosleep", "nap"} <= {frame["function"] for frame in sleeper["stack"]["frames"]}
+    names = [frame["function"] for frame in sleeper["stack"]["frames"]]
+    assert "nap" in names, names
+    # Before the sleep's own frames comes at most the trampoline of the program on `schedule`.
+    assert all(name == "[kernel]" or name.startswith("bpf_") or "sleep" in name
+               for name in names[:names.index("__x64_sys_clock_nanosleep")])
 
 
 def test_another_tools_bpf_program_hides_no_crash_or_oom_kill(guest, itraced, crash):
