@@ -65,8 +65,12 @@ def test_a_mutex_leads_to_its_holder(daemon, own, how):
     assert waiter["system_call"] == "futex" and waiter["object"].startswith("a lock at 0x")
     assert waiter["stack"]["origin"] == holder["stack"]["origin"] == "wait"
     if how == "pool":
-        (idlers,) = [group for group in found["thread_groups"] if len(group["threads"]) > 20]
-        assert "idle" in names(idlers["activity"])
+        # Some have just woken, and threads of another state are another group.
+        groups = [group for group in found["thread_groups"]
+                  if group["threads"][0]["name"] == "idler"]
+        waiting = [group["activity"] for group in groups if group["activity"]["state"] != "running"]
+        assert sum(len(group["threads"]) for group in groups) == 100
+        assert 1 <= len(waiting) <= 3 and all("idle" in names(each) for each in waiting)
 
 
 def test_stock_perf_reads_the_waits_and_the_switches(daemon, own):
@@ -166,10 +170,12 @@ def test_the_dump_rule_and_privacy_cover_waits(daemon, own, start_daemon):
     assert waiter["object"] == "a lock" and "withheld" in waiter["stack"]["incomplete"]
     assert not [sample for sample in samples(snapshot)
                 if sample.event != "cpu-clock" and {"look_up", "refresh"} & set(sample.stack)]
-    with ready(own, "deadlock") as process:
+    # A fork of the tests' own process would start gRPC's threads, so another program is the parent.
+    with ready("unshare", "--kill-child", own, "deadlock") as parent:
+        child = int(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text())
         whole = private.snapshot()
-    # Before its exec it was the test's own program.
-    assert all(sample.comm.startswith("python") for sample in samples(whole, process.pid))
+    # Before its exec it was its parent's program.
+    assert {sample.comm for sample in samples(whole, child)} <= {"unshare"}
     assert not report(whole)["deadlocks"]
 
 
