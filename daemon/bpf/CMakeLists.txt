@@ -1,7 +1,7 @@
 # Each program is compiled once, for every kernel, and becomes a list of bytes in the daemon.
 itrace_folder(USES lib/base LINKS PkgConfig::BPF)
 file(GLOB headers CONFIGURE_DEPENDS *.bpf.h)
-foreach(name watch death waits exits)
+foreach(name watch death waits exits samples)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${name}.bpf.c)
   add_custom_command(OUTPUT ${name}_bytes.h
     COMMAND ${CLANG} --target=bpf -mcpu=v3 -O2 -g -Wall -Wextra -Wconversion -Werror
@@ -10,6 +10,6 @@ foreach(name watch death waits exits)
             -c ${source} -o ${name}.bpf.o
     COMMAND ${CMAKE_COMMAND} -Dinput=${name}.bpf.o -Doutput=${name}_bytes.h
             -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
-    DEPENDS ${source} ${headers} reports.h last_records.h wait_records.h)
+    DEPENDS ${source} ${headers} reports.h last_records.h runtime_records.h wait_records.h)
   target_sources(daemon_bpf PRIVATE ${name}_bytes.h)
 endforeach()

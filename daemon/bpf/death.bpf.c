@@ -5,11 +5,13 @@
 // A fault that has a handler is only noted. It is reported if the thread dies or exits while still
 // in that handler.
 #include "daemon/bpf/clues.bpf.h"
+#include "daemon/bpf/panics.bpf.h"
 #include "daemon/bpf/reports.h"
+#include "daemon/bpf/runtimes.bpf.h"
 
-enum { kAbort = 6, kKill = 9 };
+enum { kIllegal = 4, kAbort = 6, kKill = 9 };
 enum { kByKill = 0, kByQueue = -1, kByThreadKill = -6, kByKernel = 0x80 };
-enum { kOnAlternateStack = 0x08000000, kGroupExit = 4, kExitGroup = 231, kCode64 = 0x33 };
+enum { kOnAlternateStack = 0x08000000, kGroupExit = 4, kExitGroup = 231 };
 enum { kSlots = 256 };
 static const __u64 kSecond = 1000000000;
 
@@ -35,11 +37,18 @@ struct dying {
 
 RINGS(notice_rings);
 MAP(slots, BPF_MAP_TYPE_ARRAY, kSlots, __u32, struct slot);
-// One for each program that has interrupts off.
+// In both, one for each program that has interrupts off.
 MAP(works, BPF_MAP_TYPE_PERCPU_ARRAY, 2, __u32, struct work);
+MAP(runtime_works, BPF_MAP_TYPE_PERCPU_ARRAY, 2, __u32, struct runtime_work);
 MAP(senders, BPF_MAP_TYPE_LRU_HASH, 4096, __u64, struct last_sender);  // By pid and signal.
 MAP(dying, BPF_MAP_TYPE_LRU_HASH, 4096, int, struct dying);
 MAP(paid_until, BPF_MAP_TYPE_LRU_HASH, 4096, __u64, __u64);  // By a program's inode.
+
+static __always_inline long write_runtime_record(struct reading* reading, void* record, __u64 size,
+                                                 const int outside) {
+  (void)outside;
+  return bpf_perf_event_output(reading->context, &last_rings, BPF_F_CURRENT_CPU, record, size);
+}
 
 // Null if another CPU has it.
 static __always_inline struct slot* lock_slot(int tid) {
@@ -175,12 +184,18 @@ static __attribute__((noinline)) void keep_last_words(struct call* call, __u64 i
   keep_exception(call, bpf_get_current_task_btf()->thread.fsbase, sp);
 }
 
-static __always_inline void report_death(struct call* call, struct task_struct* task) {
+static __attribute__((noinline)) void keep_runtime(struct call* call, struct runtime_work* own) {
+  struct reading reading = {call->context, call->work, own, bpf_get_current_task_btf()};
+  read_runtime(&reading, 0);
+  if (own->stack.head.kind) write_runtime(&reading, kAtDeath, 0);
+}
+
+// The record has the signal, if there is one.
+static __always_inline void report_death(struct call* call, struct runtime_work* runtime,
+                                         struct task_struct* task) {
   struct work* work = call->work;
   struct last_record* record = &work->record;
-  if (!begin_work(work, task)) return;
   read_registers(task, &record->registers, sizeof record->registers);
-  read_signal(&record->signal, task, call->context);
   describe_mapping(work, &record->signal);
   const int whole = may_report(task);
 
@@ -202,21 +217,23 @@ static __always_inline void report_death(struct call* call, struct task_struct* 
     unlock(slot);
   }
 
-  record->count = 0;
   keep_arguments(call, task);
   if (whole) {
     const __u64 above = task->sas_ss_sp + task->sas_ss_size - record->registers.sp;
     keep_surroundings(call, above <= task->sas_ss_size ? above : kStackReach);
     if (aborted) keep_last_words(call, record->registers.ip, record->registers.sp);
+    if (aborted || record->signal.number == kIllegal) keep_rust_panic(call, record->registers.sp);
+    keep_runtime(call, runtime);
+    if (runtime->stack.head.kind == kGoStack) keep_go_panic(call, &runtime->stack);
     // The daemon has no 32-bit vdso of its own to save.
     if (record->registers.cs != kCode64)
       keep(call, (__u64)BPF_CORE_READ(task, mm, context.vdso), 2ULL * kPage);
     if (bpf_ktime_get_ns() - task->group_leader->start_time < 10 * kSecond) list_files(call);
-    record->count = (__u64)task->signal->nr_threads - 1;
   }
-  const struct dying entry = {task->group_leader->start_time, 0, 1};
+  record->count = whole ? (__u64)task->signal->nr_threads - 1 : 0;
+  const struct dying entry = {task->group_leader->start_time, whole ? 0 : kLastMostThreads, 1};
   const int pid = task->tgid;
-  if (record->count) bpf_map_update_elem(&dying, &pid, &entry, BPF_ANY);
+  if (task->signal->nr_threads > 1) bpf_map_update_elem(&dying, &pid, &entry, BPF_ANY);
   emit(call, kLastDeath, 0);
 }
 
@@ -226,13 +243,15 @@ static __always_inline struct dying* find_dying(struct task_struct* task) {
   return entry && entry->start_time == task->group_leader->start_time ? entry : 0;
 }
 
-static __always_inline void report_thread(struct call* call, struct task_struct* task) {
+static __always_inline void report_thread(struct call* call, struct runtime_work* runtime,
+                                          struct task_struct* task) {
   enum { kThreadsInFull = 128, kShortStack = 2048 };
   struct dying* entry = find_dying(task);
   if (!entry || !begin_work(call->work, task)) return;
   const __u64 number = __sync_fetch_and_add(&entry->threads, 1);
   if (number >= kLastMostThreads) return;
   if (number == 0 && !entry->has_arguments) keep_arguments(call, task);
+  keep_runtime(call, runtime);
   read_thread(call, task, number < kThreadsInFull ? kLastDataBytes : kShortStack);
   emit(call, kLastThread, call->work->record.size);
 }
@@ -246,11 +265,14 @@ int at_signal(struct bpf_raw_tracepoint_args* context) {
   bpf_probe_read_kernel(&action, sizeof action, (void*)context->args[2]);
   const __u32 index = 0;
   struct call call = {context, bpf_map_lookup_elem(&works, &index)};
-  if (!call.work) return 0;
+  struct runtime_work* runtime = entry_of(&runtime_works, index);
+  if (!call.work || !runtime) return 0;
   if (signal == kKill) {
-    report_thread(&call, task);
+    report_thread(&call, runtime, task);
   } else if (action.handler == kDefault) {
-    if (dumps_core(signal)) report_death(&call, task);
+    if (!dumps_core(signal) || !begin_work(call.work, task)) return 0;
+    read_signal(&call.work->record.signal, task, context);
+    report_death(&call, runtime, task);
   } else if (action.handler != kIgnore) {
     is_fault(signal) ? note_fault(context, task, action.flags) : forget_finished_fault(task);
   }
@@ -304,6 +326,28 @@ static __always_inline int is_killed_by_the_kernel(struct task_struct* sleeper,
          call != kKillCall && call != kThreadKillCall && call != kPidfdSignalCall;
 }
 
+// Go ends a panic or a fatal error by exiting with status 2 from a thread's own stack, and os.Exit
+// does so from a goroutine's. Before Linux 6.16 the tracepoint of exits comes when the memory has
+// gone. But Go always has sleeping threads, which the exit wakes to die.
+static __always_inline void report_go_failure(struct call* call, struct task_struct* task) {
+  enum { kStatus = 2 };
+  struct reading reading = {call->context, call->work, entry_of(&runtime_works, 1), task};
+  if (task->signal->group_exit_code != kStatus << 8 || (task->flags & kExiting) ||
+      USER_REGISTER(task, system_call) != kExitGroup || !reading.own || find_dying(task) ||
+      !begin_work(call->work, task) || !begin_reading(&reading) ||
+      find_goroutine(&reading, 0) != kOnSystemStack)
+    return;
+  struct crash_report report = {.exited = 1, .exit_status = kStatus};
+  const struct slot* slot = entry_of(&slots, (__u32)task->pid % kSlots);
+  if (slot && is_in_handler(slot)) {
+    report.signal = slot->work.record.signal.number;
+    report.code = slot->work.record.signal.code;
+  }
+  __builtin_memset(&call->work->record.signal, 0, sizeof call->work->record.signal);
+  report_death(call, reading.own, task);
+  bpf_perf_event_output(call->context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+}
+
 // A thread's kernel stack can be had only until it is woken to die.
 SEC("tp_btf/sched_waking")
 int at_waking(__u64* context) {
@@ -314,6 +358,7 @@ int at_waking(__u64* context) {
   const __u32 index = 1;
   struct call call = {context, bpf_map_lookup_elem(&works, &index)};
   if (!call.work) return 0;
+  if (sleeper->tgid == task->tgid) report_go_failure(&call, task);
   const struct dying* entry = sleeper->tgid == task->tgid ? find_dying(task) : 0;
   if (entry ? entry->threads >= kLastMostThreads : !is_killed_by_the_kernel(sleeper, task))
     return 0;

@@ -33,6 +33,8 @@
   } name SEC(".maps")
 
 enum { kDefault = 0, kIgnore = 1 };
+// The code segment of a 64-bit program, and what perf adds to each record.
+enum { kCode64 = 0x33, kSampleBytes = 48 };
 enum { kNever = 0, kOwner = 1, kRoot = 2 };
 enum { kExiting = 4, kKernelThread = 0x00200000, kDumpableBits = 3, kDumpsPrivateMemory = 1 << 2 };
 
@@ -228,6 +230,15 @@ struct signal_action {
   unsigned long handler;
   unsigned long flags;
 };
+
+static __always_inline void* entry_of(void* array, __u32 index) {
+  return bpf_map_lookup_elem(array, &index);
+}
+
+static __always_inline __u64 mix(__u64 a, __u64 b) {
+  const __u64 product = (a ^ b) * 0x9e3779b97f4a7c15ULL;
+  return product ^ product >> 29;
+}
 
 // SIGQUIT to SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.
 static __always_inline int dumps_core(__u64 signal) {

@@ -24,6 +24,8 @@ enum last_kind {
   // Only an `address`.
   kLastAbortMessage = 8,
   kLastException = 9,
+  // A Rust panic's message of `count` bytes at `address`, and in `age_ns` where its Location is.
+  kLastRustPanic = 10,
 };
 
 enum { kLastDataBytes = 16384, kLastMostThreads = 1024 };

@@ -113,6 +113,25 @@ VERIFIED_ONCE int look_up(struct work* work, __u64 address) {
   return 1;
 }
 
+// Whether all of it is in one mapping that a core dump would have.
+VERIFIED_ONCE int is_dumped(struct work* work, __u64 address, __u64 size) {
+  return work && look_up(work, address) && work->area.mapping && work->is_dumped &&
+         size <= work->area.last + 1 - address;
+}
+
+// From outside, only the process's own data, and only while nobody is changing its mappings:
+// anything else could keep us waiting for a stuck thread, or for a file system that a user serves.
+VERIFIED_ONCE int may_read(struct work* work, __u64 address, __u64 size) {
+  enum { kWriterOrWaiters = 3, kFuse = 0x65735546 };
+  if (!work || address < kLowestPointer) return 0;
+  struct mm_struct* mm = (struct mm_struct*)work->mm;
+  if ((BPF_CORE_READ(mm, mmap_lock.count.counter) & kWriterOrWaiters) ||
+      !is_dumped(work, address, size))
+    return 0;
+  struct file* file = (struct file*)work->file;
+  return !file || BPF_CORE_READ(file, f_mapping, host, i_sb, s_magic) != kFuse;
+}
+
 // False if the process has no memory any more.
 static __always_inline int begin_work(struct work* work, struct task_struct* task) {
   enum { kMostBytes = 320 * 1024 };

@@ -39,7 +39,7 @@ struct unix_sock {
 } KERNEL_TYPE;
 
 enum { kFileType = 0170000, kPipeType = 0010000, kSocketType = 0140000, kReadable = 1 };
-enum { kUnix = 1, kInet = 2, kInet6 = 10, kListening = 10, kUserCode64 = 0x33 };
+enum { kUnix = 1, kInet = 2, kInet6 = 10, kListening = 10 };
 
 static __always_inline __u64 endpoint(__u32 address, __u16 port) {
   return mix((__u64)address << 16 | port, 2);
@@ -128,7 +128,7 @@ static __always_inline int is_owned_futex(const struct last_registers* call) {
 static __always_inline int waits_for_lock(const struct last_registers* call) {
   enum { kSetLockWait = 7, kSetOpenFileLockWait = 38 };
   const __u32 command = (__u32)call->si & ~(__u32)kFutexPrivate;
-  if (call->cs != kUserCode64) return 0;
+  if (call->cs != kCode64) return 0;
   if (call->system_call == __NR_fcntl)
     return (__u32)call->si == kSetLockWait || (__u32)call->si == kSetOpenFileLockWait;
   if (call->system_call != __NR_futex) return call->system_call == __NR_flock;
@@ -155,7 +155,7 @@ static __always_inline int owner_of(const struct last_registers* call,
 // `out` must be zeroed.
 VERIFIED_ONCE int describe_object(const struct last_registers* call, const struct pointee* pointee,
                                   __u64 files, struct wait_object* out) {
-  if (!call || !pointee || !out || call->cs != kUserCode64) return 0;
+  if (!call || !pointee || !out || call->cs != kCode64) return 0;
   out->is_lock = (__u8)waits_for_lock(call);
   switch (call->system_call) {
     case __NR_futex:

@@ -23,6 +23,10 @@ alignas(8) constexpr std::uint8_t kExitWatch[]{
 #include "daemon/bpf/exits_bytes.h"
 };
 
+alignas(8) constexpr std::uint8_t kSampleWatch[]{
+#include "daemon/bpf/samples_bytes.h"
+};
+
 int log_libbpf(libbpf_print_level level, const char* format, va_list arguments) {
   if (level != LIBBPF_WARN) return 0;
   std::array<char, 4096> text{};
@@ -108,6 +112,16 @@ Result<> BpfPrograms::connect(const char* rings, const std::map<int, int>& event
     }
   }
   return {};
+}
+
+void BpfPrograms::configure(Bytes settings) const {
+  constexpr std::uint32_t kOnlyKey = 0;
+  ::bpf_map_update_elem(fd("settings"), &kOnlyKey, settings.data(), BPF_ANY);
+}
+
+Result<BpfPrograms> open_sample_watch(std::uint64_t first_key,
+                                      const BpfPrograms::Descriptors& held) {
+  return BpfPrograms::open(kSampleWatch, first_key, held);
 }
 
 Result<BpfPrograms> open_death_watch(std::uint64_t first_key,

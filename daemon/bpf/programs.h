@@ -25,6 +25,8 @@ class BpfPrograms {
   // `events` are PERF_COUNT_SW_BPF_OUTPUT events, by CPU. It lets go of all earlier ones. Nothing
   // is reported on a CPU that has none.
   Result<> connect(const char* rings, const std::map<int, int>& events) const;
+  // Sets the only entry of the map "settings".
+  void configure(Bytes settings) const;
   // Of a program or a map.
   int fd(const std::string& name) const { return descriptors_.at(keys_.at(name)).get(); }
   // The programs run for as long as anybody holds these.
@@ -37,6 +39,10 @@ class BpfPrograms {
 
 // Those of death.bpf.c, whose rings are "last_rings" and "notice_rings".
 Result<BpfPrograms> open_death_watch(std::uint64_t first_key, const BpfPrograms::Descriptors& held);
+
+// Those of samples.bpf.c, whose rings are "runtime_rings".
+Result<BpfPrograms> open_sample_watch(std::uint64_t first_key,
+                                      const BpfPrograms::Descriptors& held);
 
 // Those of exits.bpf.c, which no keeper holds.
 Result<BpfPrograms> open_exit_watch();

@@ -16,7 +16,8 @@ struct crash_report {
   __s32 signal;
   __s32 code;
   __u32 handled;
-  // The signal was delivered earlier, and its handler has now exited with this status.
+  // The signal was delivered earlier, and its handler has now exited with this status. With no
+  // signal, a Go program has failed.
   __u32 exited;
   __u32 exit_status;
   // Neither: the thread has just begun a program that is in memory alone.

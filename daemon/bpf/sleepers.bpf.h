@@ -2,7 +2,7 @@
 // Since when each thread has been off its CPU, and in what state.
 #pragma once
 
-#include "daemon/bpf/memory.bpf.h"
+#include "daemon/bpf/reading.bpf.h"
 #include "daemon/bpf/wait_records.h"
 
 enum { kSleeperSlots = 32768 };
@@ -23,6 +23,7 @@ struct sleeper {
 struct note {
   struct wait_head head;
   struct work work;
+  struct runtime_work runtime;
 };
 
 MAP(sleepers, BPF_MAP_TYPE_ARRAY, kSleeperSlots, __u32, struct sleeper);
@@ -58,11 +59,6 @@ static __always_inline __u8 state_of(struct task_struct* task) {
 
 static __always_inline int is_runnable(__u8 state) {
   return state == kStateRunnable || state == kStateThrottled;
-}
-
-static __always_inline __u64 mix(__u64 a, __u64 b) {
-  const __u64 product = (a ^ b) * 0x9e3779b97f4a7c15ULL;
-  return product ^ product >> 29;
 }
 
 // The threads of a pool have their stacks at the same place within a page.

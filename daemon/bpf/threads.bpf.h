@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/bpf/objects.bpf.h"
+#include "daemon/bpf/runtimes.bpf.h"
 
 struct bpf_iter_meta {
   void* seq;
@@ -27,24 +28,19 @@ MAP(stall_orders, BPF_MAP_TYPE_ARRAY, 1, __u32, struct stall_order);
 MAP(chosen_pids, BPF_MAP_TYPE_LRU_HASH, 8192, int, __u64);
 MAP(wanted_ends, BPF_MAP_TYPE_LRU_HASH, 8192, __u64, __u64);
 MAP(thread_notes, BPF_MAP_TYPE_ARRAY, 1, __u32, struct note);
+// The records of runtime_records.h, which an iterator's own buffer is too small for.
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, 1024 * 1024);
+} thread_runtimes SEC(".maps");
 
 static __always_inline int is_alive_in_user_space(struct task_struct* task) {
   return task && task->mm && !(task->flags & (kKernelThread | kExiting));
 }
 
-// Only the process's own data, and only while nobody is changing its mappings: anything else could
-// keep us waiting for a stuck thread, or for a file system that a user serves.
-static __always_inline int may_read(struct work* work, struct task_struct* task, __u64 address) {
-  enum { kWriterOrWaiters = 3, kFuse = 0x65735546 };
-  if ((task->mm->mmap_lock.count.counter & kWriterOrWaiters) || !look_up(work, address)) return 0;
-  struct file* file = (struct file*)work->file;
-  return work->area.mapping && work->is_dumped &&
-         BPF_CORE_READ(file, f_mapping, host, i_sb, s_magic) != kFuse;
-}
-
 static __always_inline void copy_stack(struct work* work, struct task_struct* task, __u64 most) {
   const __u64 sp = work->record.address = work->record.registers.sp;
-  if (!may_read(work, task, sp) || work->file) return;
+  if (!may_read(work, sp, 1) || work->file) return;
   __u64 end = sp + stack_wanted(task, most);
   if (end > work->area.last) end = work->area.last + 1;
   if (sp < work->hidden_end && end > work->hidden_start) end = work->hidden_start;
@@ -67,7 +63,7 @@ static __always_inline void look_inside(struct note* note, struct task_struct* t
   struct pointee pointee = {{~0U}};
   const int points = call->system_call == __NR_futex || call->system_call == __NR_poll ||
                      call->system_call == __NR_ppoll;
-  if (points && may_read(work, task, call->di) &&
+  if (points && may_read(work, call->di, sizeof pointee) &&
       bpf_copy_from_user_task(&pointee, sizeof pointee, (void*)call->di, task, 0))
     pointee.words[0] = ~0U;
   describe_object(call, &pointee, (__u64)BPF_CORE_READ(task, files), &note->head.object);
@@ -103,10 +99,15 @@ int each_thread(struct bpf_iter__task* context) {
   }
   note->work.record.size = 0;
   if (!begin_work(&note->work, task)) return 0;
+  struct reading reading = {context, &note->work, &note->runtime, task};
+  note->runtime.epoch = order->serial;
+  note->runtime.stack.head = (struct runtime_head){};
+  if (order->runtimes) read_runtime(&reading, 1);
   if (head->state != kStateRunning) look_inside(note, task);
   // What was read does not belong together if the thread has run meanwhile.
   if (task->on_cpu || switches != switches_of(task)) head->state = kStateRunning;
-  if (head->state == kStateRunning) note->work.record.size = 0;
+  if (head->state == kStateRunning) note->work.record.size = note->runtime.stack.head.size = 0;
+  if (has_calls(&note->runtime.stack)) write_runtime(&reading, head->now_ns, 1);
   __u64 size = note->work.record.size;
   OPAQUE(size);
   if (size > kLastDataBytes) return 0;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "daemon/bpf/last_records.h"
+#include "daemon/bpf/runtime_records.h"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays,performance-enum-size): it is C too.
 enum { kWaitVersion = 1, kTurnsInBatch = 40, kWaitFrames = 32 };
@@ -114,11 +115,13 @@ struct wait_settings {
   __u32 paused;
   __u32 turns;
   __u64 shortest_ns;  // Zero if no stacks are wanted.
+  struct runtime_epochs epochs;
 };
 
 struct thread_order {
   __u64 serial;  // Entries of other orders are stale.
   __u64 everybody;
+  __u64 runtimes;
 };
 
 enum stall_kind {

@@ -4,6 +4,8 @@
 #include <bpf/libbpf.h>
 #include <sys/stat.h>
 
+#include <memory>
+
 namespace itrace {
 namespace {
 
@@ -25,10 +27,6 @@ Result<WaitWatch> WaitWatch::open(std::uint64_t first_key, const Descriptors& he
   if (programs) return WaitWatch{std::move(*programs), true};
   ITRACE_TRY(rest, BpfPrograms::open(kObject, first_key, held, {"after_schedule", "at_resuming"}));
   return WaitWatch{std::move(rest), false};
-}
-
-void WaitWatch::configure(const wait_settings& settings) const {
-  ::bpf_map_update_elem(fd("settings"), &kOnlyKey, &settings, BPF_ANY);
 }
 
 void WaitWatch::write_open_batch(int cpu) const {
@@ -72,9 +70,19 @@ Result<> WaitWatch::iterate(const char* program,
 }
 
 Result<> WaitWatch::read_threads(std::uint64_t serial, const std::vector<std::int32_t>& pids,
-                                 bool others, const Visit& visit) const {
+                                 bool others, const Visit& visit,
+                                 std::function<void(Bytes)> visit_runtime) const {
   constexpr std::size_t kFixed = sizeof(wait_head) + sizeof(last_record);
-  const thread_order order{serial, others ? 1U : 0U};
+  const auto pass_on = [](void* visitor, void* record, std::size_t size) {
+    const auto& use = *static_cast<std::function<void(Bytes)>*>(visitor);
+    if (use) use({static_cast<const std::uint8_t*>(record), size});
+    return 0;
+  };
+  const std::unique_ptr<ring_buffer, decltype(&::ring_buffer__free)> runtimes{
+      ::ring_buffer__new(fd("thread_runtimes"), pass_on, &visit_runtime, nullptr),
+      &::ring_buffer__free};
+  if (!runtimes) return fail_errno(errno, "mapping a BPF ring");
+  const thread_order order{serial, others ? 1U : 0U, visit_runtime ? 1U : 0U};
   ::bpf_map_update_elem(fd("thread_orders"), &kOnlyKey, &order, BPF_ANY);
   for (const std::int32_t& pid : pids)
     ::bpf_map_update_elem(fd("chosen_pids"), &pid, &serial, BPF_ANY);
@@ -83,7 +91,10 @@ Result<> WaitWatch::read_threads(std::uint64_t serial, const std::vector<std::in
       [](Bytes start) {
         return kFixed + load<std::uint32_t>(start, sizeof(wait_head) + offsetof(last_record, size));
       },
-      visit);
+      [&](Bytes record) {
+        ::ring_buffer__consume(runtimes.get());
+        return visit(record);
+      });
 }
 
 Result<> WaitWatch::read_holders(const std::function<bool(const wait_holder&)>& visit) const {

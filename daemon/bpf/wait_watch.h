@@ -19,14 +19,15 @@ class WaitWatch : public BpfPrograms {
 
   // Whether the kernel has a place where a thread that has slept can copy its stack.
   bool has_stacks() const { return has_stacks_; }
-  void configure(const wait_settings& settings) const;
+
   // Has the CPU write its latest turns into its ring.
   void write_open_batch(int cpu) const;
 
   // Each thread of the processes, or with `others` of all but those, as a wait_head and what
-  // follows it. `serial` must be new for each set of processes.
+  // follows it. `serial` must be new for each set of processes. `visit_runtime` gets the records of
+  // runtime_records.h, and none are made if it is empty.
   Result<> read_threads(std::uint64_t serial, const std::vector<std::int32_t>& pids, bool others,
-                        const Visit& visit) const;
+                        const Visit& visit, std::function<void(Bytes)> visit_runtime) const;
   // Who has the other ends of the pipes and sockets that the threads of the latest serial wait on.
   Result<> read_holders(const std::function<bool(const wait_holder&)>& visit) const;
   Result<> read_stalls(const stall_order& order,

@@ -13,6 +13,7 @@ struct cpu {
   // The running thread has sent a packet to this machine, which it then delivers itself.
   __u8 sent_packet;
   __u8 passed_packet_on;
+  __u64 written;  // Into its ring of waits.
   struct turn_batch batch;
 };
 
@@ -24,8 +25,16 @@ MAP(cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, struct cpu);
 MAP(notes, BPF_MAP_TYPE_PERCPU_ARRAY, 2, __u32, struct note);
 MAP(paid_until, BPF_MAP_TYPE_LRU_HASH, 16384, __u64, __u64);
 
-static __always_inline void* entry_of(void* array, __u32 index) {
-  return bpf_map_lookup_elem(array, &index);
+static __always_inline long write_to_ring(void* context, void* record, __u64 size) {
+  struct cpu* cpu = entry_of(&cpus, 0);
+  if (cpu) cpu->written += size + kSampleBytes;
+  return bpf_perf_event_output(context, &wait_rings, BPF_F_CURRENT_CPU, record, size);
+}
+
+static __always_inline long write_runtime_record(struct reading* reading, void* record, __u64 size,
+                                                 const int outside) {
+  return outside ? bpf_ringbuf_output(&thread_runtimes, record, size, BPF_RB_NO_WAKEUP)
+                 : write_to_ring(reading->context, record, size);
 }
 
 static __always_inline void write_batch(void* context, struct turn_batch* batch) {
@@ -145,13 +154,19 @@ static __always_inline struct note* take_stacks(void* context, __u32 index, __u8
   return note;
 }
 
-static __always_inline void write_note(void* context, struct note* note) {
+static __attribute__((noinline)) void write_note(void* context, struct note* note) {
+  const struct wait_settings* wanted = entry_of(&settings, 0);
+  const struct cpu* cpu = entry_of(&cpus, 0);
+  struct reading reading = {context, &note->work, &note->runtime, bpf_get_current_task_btf()};
   __u64 size = note->work.record.size;
   OPAQUE(size);
   note->head.now_ns = bpf_ktime_get_ns();
-  if (size <= kWaitStackBytes)
-    bpf_perf_event_output(context, &wait_rings, BPF_F_CURRENT_CPU, note,
-                          sizeof note->head + sizeof note->work.record + size);
+  if (size > kWaitStackBytes) return;
+  write_to_ring(context, note, sizeof note->head + sizeof note->work.record + size);
+  if (!wanted || !cpu || !wanted->epochs.bytes) return;
+  note->runtime.epoch = epoch_of(&wanted->epochs, cpu->written);
+  read_runtime(&reading, 0);
+  if (has_calls(&note->runtime.stack)) write_runtime(&reading, note->head.now_ns, 0);
 }
 
 // It runs in the waker, which sched_wakeup may not.

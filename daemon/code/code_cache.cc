@@ -70,7 +70,8 @@ class ChildCodeCache final : public CodeCache {
 
   void save_jit_map(const JitOwner& owner, Done done) override {
     MappedFile file;
-    file.path = fmt::format("/tmp/perf-{}.map", owner.namespace_pid);
+    file.path = owner.dump_path.empty() ? fmt::format("/tmp/perf-{}.map", owner.namespace_pid)
+                                        : owner.dump_path;
     file.pid = owner.pid;
     file.ancestors = {owner.tid};
     file.uid = owner.uid;

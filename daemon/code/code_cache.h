@@ -88,6 +88,7 @@ class CodeCache {
     std::uint32_t uid = 0;
     std::uint32_t gid = 0;
     std::int64_t born_at_ns = 0;  // CLOCK_REALTIME. An older map is that of the pid's last owner.
+    std::string dump_path{};      // NOLINT(readability-redundant-member-init): in place of the map.
   };
 
   // Keeps its files in store.code_dir(). Collects nothing until start_collecting().
@@ -117,8 +118,8 @@ class CodeCache {
   virtual void save_vdso(Done done) = 0;
   // /proc/kallsyms, with the kernel's build id. Read again only when the modules have changed.
   virtual void save_kernel_symbols(Done done) = 0;
-  // /tmp/perf-PID.map inside the process's root, if it is a regular file that its user owns. Gives
-  // null if there is none.
+  // /tmp/perf-PID.map or a jitdump inside the process's root, if it is a regular file that its user
+  // owns. Gives null if there is none.
   virtual void save_jit_map(const JitOwner& owner, Done done) = 0;
 
   // A handle for what an earlier daemon saved; one with a problem if the copy has gone.

@@ -58,6 +58,11 @@ const char* PrivacyGuard::objection_at(const v1::Trigger& trigger) {
                               trigger.time_ns() + kSameMomentNs);
 }
 
+const char* PrivacyGuard::objection_at(const Origin& origin, Dumpable seen) {
+  return dump_rule_.objection(processes_.at(origin.pid, origin.time), origin.tid, origin.time,
+                              seen);
+}
+
 const std::vector<const Region*>& PrivacyGuard::code_of(const Process* process) {
   const auto [code, added] = code_of_.try_emplace(process);
   if (process != nullptr && added) code->second = process->regions();

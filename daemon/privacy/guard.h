@@ -44,6 +44,8 @@ class PrivacyGuard {
   Cleared clear_trigger_sample(const perf_event_attr& attr, Bytes record, const SampleParts& parts);
   // Why the trigger's process must not have its memory saved, or null.
   const char* objection_at(const v1::Trigger& trigger);
+  // The same for what BPF has copied of a thread at that time.
+  const char* objection_at(const Origin& origin, Dumpable seen);
   // The return addresses of a sample's user chain, for as long as they are in its process's code.
   Bytes code_chain(const Origin& origin, const SampleParts& parts);
   // Whether it has let out memory that is for root alone.

@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "lib/base/text.h"
+
 namespace itrace {
 namespace {
 
@@ -90,6 +92,19 @@ std::vector<const Region*> visible_regions(const Process& process, std::uint64_t
 
 bool may_be_compiled(std::uint64_t inode, std::string_view path) {
   return inode == 0 ? path != "[vdso]" && path != "[uprobes]" : path.starts_with("/memfd:");
+}
+
+bool is_jit_dump(std::string_view path) {
+  return path.ends_with(".dump") && base_name(path).starts_with("jit-");
+}
+
+std::string jit_dump_of(const Process& process) {
+  for (const Region* region = process.newest_region.get();
+       region != nullptr && (region->time_ns == 0 || region->time_ns >= process.born_ns);
+       region = region->previous.get()) {
+    if (is_jit_dump(region->file->path)) return region->file->path;
+  }
+  return {};
 }
 
 bool is_anonymous(std::uint64_t inode, std::string_view path) {

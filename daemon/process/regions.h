@@ -14,6 +14,11 @@ std::vector<const Region*> visible_regions(const Process& process, std::uint64_t
 // Whether a mapping of this kind may be a JIT compiler's, which makes thousands.
 bool may_be_compiled(std::uint64_t inode, std::string_view path);
 
+// A JIT maps its jitdump file as code, only so that recorders learn the path.
+bool is_jit_dump(std::string_view path);
+// The process's own, and not one that it has inherited. Empty if it has none.
+std::string jit_dump_of(const Process& process);
+
 bool is_anonymous(std::uint64_t inode, std::string_view path);
 // Whether new anonymous memory lies exactly where a file's code is, or on its whole huge pages.
 // Loaders copy code so, and the file then still describes it.

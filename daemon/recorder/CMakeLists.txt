@@ -1,3 +1,4 @@
 itrace_folder(
   USES daemon/api/service daemon/bpf daemon/capture daemon/privacy daemon/rings daemon/snapshot
-       daemon/sources/pt daemon/sources/waits daemon/status daemon/store daemon/tables daemon/triggers lib/base lib/probe)
+       daemon/sources/pt daemon/sources/runtimes daemon/sources/waits daemon/status
+       daemon/store daemon/tables daemon/triggers lib/base lib/probe)

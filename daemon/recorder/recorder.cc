@@ -51,6 +51,8 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       watch_(BpfWatch::open(kFirstLinkKey, held)),
       wait_watch_(watch_ ? WaitWatch::open(kFirstLinkKey, held) : fail(watch_.error())),
       state_(std::move(state)),
+      runtimes_(watch_ ? open_sample_watch(kFirstLinkKey, held) : fail(watch_.error()), rings_,
+                *state_, abilities_),
       journal_(state_->journal(),
                [&code](SavedCode saved) { return code.restore(std::move(saved)); }),
       fetcher_(loop, clock_, proc_, tracker_, privacy_.rules(), code),
@@ -149,7 +151,8 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
 Result<> Recorder::check_machine(const Config& config) {
   ITRACE_TRY(clock, PerfClock::open());
   Abilities abilities = Abilities::discover(clock.follows_tsc());
-  if (::access("/sys/kernel/btf/vmlinux", F_OK) == 0) abilities.bpf_waits = {};
+  if (::access("/sys/kernel/btf/vmlinux", F_OK) == 0)
+    abilities.bpf_waits = abilities.bpf_runtimes = {};
   ITRACE_CHECK(make_layout(ring_kinds(),
                            {config, config.wants_handled_signals(), abilities, Cpus::read()},
                            physical_memory()));
@@ -241,8 +244,8 @@ v1::Status Recorder::status() {
   counters.set_losses(losses_.total());
 
   std::vector<std::string> warnings = state_->problems();
-  warnings.insert(warnings.begin(),
-                  {config_problem_, notice_problem_, privacy_.problem(), waits_.problem()});
+  warnings.insert(warnings.begin(), {config_problem_, notice_problem_, privacy_.problem(),
+                                     waits_.problem(), runtimes_.problem()});
   warnings.push_back(bulletin_.last_failure());
   if (!death_watch_) {
     warnings.push_back(

@@ -9,6 +9,7 @@
 #include "daemon/recorder/upkeep.h"
 #include "daemon/snapshot/publisher.h"
 #include "daemon/sources/pt/control.h"
+#include "daemon/sources/runtimes/runtimes.h"
 #include "daemon/sources/waits/control.h"
 #include "daemon/status/bulletin.h"
 #include "daemon/status/report.h"
@@ -84,6 +85,7 @@ class Recorder final : public RecorderControl {
   LossLog losses_{*state_};
   RingSet rings_{clock_, losses_, *state_};
   WaitControl waits_{wait_watch_, rings_, *state_, abilities_};
+  RuntimeControl runtimes_;
   Brake brake_{rings_};
   Poller poller_{loop_, rings_};
 

@@ -18,6 +18,7 @@ enum class GroupKind : std::uint32_t {
   kDumps = 6,    // The reports of the dump watch, in a ring that is drained.
   kThreads = 7,  // What dying processes leave, in a ring that is overwritten and read in place.
   kWaits = 8,
+  kRuntimes = 9,
 };
 
 // Empty for a number that this release does not know.
@@ -40,6 +41,8 @@ constexpr std::string_view name_of(GroupKind kind) {
       return "threads";
     case GroupKind::kWaits:
       return "waits";
+    case GroupKind::kRuntimes:
+      return "runtimes";
   }
   return {};
 }

@@ -59,9 +59,12 @@ void CodeErrand::start(const Mentions& mentions) {
 
 void CodeErrand::ask_for_jit_map(const Process& process) {
   if (!process.uid) return;
-  fetcher_.jit_maps().secure(process, expect([this, pid = process.pid](const CodeHandle& code) {
-                               input_.jit_maps[pid] = code;
-                             }));
+  for (const std::string& dump : std::set{std::string{}, jit_dump_of(process)}) {
+    fetcher_.jit_maps().secure(process, dump,
+                               expect([this, pid = process.pid, dump](const CodeHandle& code) {
+                                 input_.jit_files[{pid, dump}] = code;
+                               }));
+  }
 }
 
 // An overlay that has been unmounted leads nowhere, but the file is still in its layer.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "daemon/process/regions.h"
 #include "lib/base/text.h"
 
 namespace itrace {
@@ -38,12 +39,13 @@ class Planner {
       if (!activity.needs_code && activity.waited_in.empty()) continue;
       for (const Region* region : process->regions()) {
         if (!activity.needs_code && !activity.waited_in.contains(region)) continue;
-        if (region->file->inode != 0) needed.emplace(region->file->ticket, region->file.get());
+        if (region->file->inode != 0 && !is_jit_dump(region->file->path))
+          needed.emplace(region->file->ticket, region->file.get());
         if (region->file->path != "[vdso]") continue;
         needs_vdso |= is_saved_vdso(*region);
         if (!is_saved_vdso(*region)) add_missing("[vdso]", {}, "only the 64-bit vdso is saved");
       }
-      add_jit_map(process->pid);
+      add_jit_files(process->pid);
     }
     std::vector<const CodeFile*> files;
     for (const auto& [ticket, file] : needed) files.push_back(file);
@@ -123,13 +125,22 @@ class Planner {
     return id;
   }
 
-  void add_jit_map(std::int32_t pid) {
-    const auto found = input_.jit_maps.find(pid);
-    const std::string path = fmt::format("/tmp/perf-{}.map", pid);
-    if (found == input_.jit_maps.end() || !found->second || !listed_.insert(path).second) return;
-    if (!is_saved(found->second)) return add_missing(path, {}, found->second->problem);
-    plan_.files.push_back({found->second, fmt::format("jit/perf-{}.map", pid), {}});
-    add_entry("jit_map", path, plan_.files.back().name, *found->second).set_pid(pid);
+  void add_jit_files(std::int32_t pid) {
+    for (auto next = input_.jit_files.lower_bound({pid, ""});
+         next != input_.jit_files.end() && next->first.first == pid; ++next) {
+      const auto& [key, code] = *next;
+      const bool is_map = key.second.empty();
+      const std::string name =
+          is_map ? fmt::format("perf-{}.map", pid) : fmt::format("jit-{}.dump", pid);
+      const std::string path = is_map ? "/tmp/" + name : valid_utf8(key.second);
+      if (!code || !listed_.insert(name).second) continue;
+      if (is_saved(code)) {
+        plan_.files.push_back({code, "jit/" + name, {}});
+        add_entry(is_map ? "jit_map" : "jit_dump", path, "jit/" + name, *code).set_pid(pid);
+      } else {
+        add_missing(path, {}, code->problem);
+      }
+    }
   }
 
   v1::Code& add_entry(const std::string& kind, const std::string& path, const std::string& name,

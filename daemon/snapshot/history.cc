@@ -22,6 +22,8 @@ HistoryBuilder::HistoryBuilder(const SnapshotInput& snapshot, Selector& chooser,
     : input(snapshot), selector(chooser), guard(privacy) {
   const v1::Snapshot& header = input.job.header();
   const std::uint64_t asked = header.trigger().time_ns();
+  for (const std::string& record : input.testimony->runtime_records)
+    runtimes.learn(bytes_of(record), asked);
   const std::uint64_t last = header.selection().last_ns();
   cutoff_ = last != 0 && last < asked ? asked - last : 0;
   if (earliest_ns <= cutoff_) return;
@@ -60,6 +62,7 @@ History HistoryBuilder::finish() {
   const v1::Trigger& trigger = input.job.header().trigger();
   note_activity({trigger.pid(), trigger.tid()}, trigger.time_ns(), trigger.time_ns(), true);
   add_known_losses();
+  runtimes.finish(history.details);
   std::stable_sort(
       history.coverage.begin(), history.coverage.end(),
       [](const v1::Coverage& a, const v1::Coverage& b) { return a.source() < b.source(); });

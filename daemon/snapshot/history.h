@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include "daemon/snapshot/runtime_stacks.h"
 #include "daemon/snapshot/selector.h"
 #include "lib/perf/file_writer.h"
 
@@ -67,6 +68,7 @@ class HistoryBuilder {
   Selector& selector;
   PrivacyGuard& guard;
   History history;
+  RuntimeStacks runtimes;
   std::map<std::uint32_t, CpuSchedule> schedules;  // By CPU, once the scheduler has selected.
 
  private:

@@ -25,7 +25,8 @@ struct SnapshotInput {
   std::unordered_map<const CodeFile*, CodeHandle> code;
   CodeHandle vdso;
   CodeHandle kernel;
-  std::map<std::int32_t, CodeHandle> jit_maps;  // By pid.
+  // By pid, and by the path of a jitdump, which is empty for a perf map.
+  std::map<std::pair<std::int32_t, std::string>, CodeHandle> jit_files;
 };
 
 }  // namespace itrace

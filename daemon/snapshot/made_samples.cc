@@ -64,8 +64,11 @@ void add_last_sample(HistoryBuilder& builder, MadeEvent event, const v1::Trigger
   const Made made = make(
       builder, event,
       {trigger.pid(), tid, trigger.time_ns(), static_cast<std::uint32_t>(trigger.cpu())}, thread);
-  builder.keep(builder.guard.clear_trigger_sample(made.attr, made.sample, made.parts).record,
-               nullptr);
+  const PrivacyGuard::Cleared cleared =
+      builder.guard.clear_trigger_sample(made.attr, made.sample, made.parts);
+  builder.keep(cleared.record, nullptr);
+  if (cleared.withheld == nullptr)
+    builder.runtimes.keep(trigger.pid(), tid, kAtDeath, trigger.time_ns(), nullptr);
   builder.note_activity({trigger.pid(), tid}, trigger.time_ns(), trigger.time_ns(), true);
 }
 
@@ -88,7 +91,10 @@ bool add_waiting(HistoryBuilder& builder, MadeEvent event, const Testimony::Wait
       builder.guard.clear_sample(made.attr, made.sample, made.parts, waiting.dumpable);
   builder.keep(cleared.record, coverage);
   if (!activity.needs_code) note_code(*process, made.parts, activity);
-  if (cleared.withheld == nullptr) return true;
+  if (cleared.withheld == nullptr) {
+    builder.runtimes.keep(origin.pid, origin.tid, waiting.moment_ns, origin.time, wait);
+    return true;
+  }
   activity.memory_withheld = cleared.withheld;
   if (wait != nullptr && wait->object() == v1::Details::Wait::FUTEX) wait->clear_name();
   return true;

@@ -73,7 +73,7 @@ void add_waiting_threads(HistoryBuilder& builder) {
   const Testimony& testimony = *builder.input.testimony;
   const v1::Trigger& trigger = builder.input.job.header().trigger();
   // A thread of a process that is dying has been woken for that.
-  const bool dies = trigger.signal() != 0 && !trigger.handled();
+  const bool dies = (trigger.signal() != 0 || trigger.has_exit_status()) && !trigger.handled();
   for (const Testimony::Waiting& waiting : testimony.waiting) {
     const v1::Details::State state = waiting.wait.state();
     if (!dies || waiting.origin.pid != trigger.pid() || state == v1::Details::IO ||

@@ -26,6 +26,7 @@ struct Testimony {
     Thread thread;
     Dumpable dumpable = Dumpable::kNever;
     v1::Details::Wait wait;
+    std::uint64_t moment_ns = 0;  // As its runtime's record has it.
   };
   // A mapped file by its place on the disk.
   struct File {
@@ -41,6 +42,7 @@ struct Testimony {
   std::map<std::int32_t, Thread> threads;
   std::map<std::uint64_t, File> files;  // By the start of their code.
   std::vector<Waiting> waiting;
+  std::vector<std::string> runtime_records;  // Those of runtime_records.h, for any of the threads.
   std::vector<v1::Loss> losses;
 };
 

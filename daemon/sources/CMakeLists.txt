@@ -1,1 +1,1 @@
-itrace_folder(USES daemon/capture daemon/snapshot lib/perf lib/probe)
+itrace_folder(USES daemon/capture daemon/rings daemon/snapshot lib/perf lib/probe)

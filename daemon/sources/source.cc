@@ -86,6 +86,26 @@ EventSpec bpf_history_spec(std::uint64_t ring_bytes) {
   return spec;
 }
 
+// The oldest epoch in a ring has lost some of its descriptions, and each epoch repeats them.
+runtime_epochs runtime_epochs_of(const RingSet& rings, GroupKind kind) {
+  constexpr std::uint64_t kEpochsInRing = 4;
+  runtime_epochs epochs{};
+  if (!rings.layout().parts.contains(GroupKind::kRuntimes)) return epochs;
+  for (const Group* group : rings.groups(kind)) {
+    epochs.bytes = group->main().data().size() / kEpochsInRing;
+    epochs.generation = std::max<std::uint64_t>(epochs.generation, group->opened_ns());
+  }
+  return epochs;
+}
+
+void learn_runtimes(const CopiedRing& ring, HistoryBuilder& builder) {
+  const perf_event_attr attr = attr_from(ring.attr());
+  for_each_record(builder.input.rest->bytes(ring.records()), [&](Bytes record) {
+    if (const auto parts = parse_sample(attr, record))
+      builder.runtimes.learn(parts->raw, origin_of(record).time);
+  });
+}
+
 GroupSpec led_by_crashes(const EventSpec& main, const Abilities& abilities, bool handled_signals) {
   const EventSpec leader = leader_spec(abilities, handled_signals);
   return {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/capture/ring_part.h"
+#include "daemon/rings/ring_set.h"
 #include "daemon/snapshot/history.h"
 
 namespace itrace {
@@ -32,6 +33,11 @@ class Source : public RingKind, public RingCopier, public HistoryPart {
 
 // An event for BPF to write to, whose ring is overwritten.
 EventSpec bpf_history_spec(std::uint64_t ring_bytes);
+
+// For the BPF program that writes to that kind's rings. Empty unless `runtimes` is recorded.
+runtime_epochs runtime_epochs_of(const RingSet& rings, GroupKind kind);
+// Hands the builder what such a ring has of runtime_records.h, however old.
+void learn_runtimes(const CopiedRing& ring, HistoryBuilder& builder);
 
 // A group that the kernel freezes at a crash has these three: the crash tracepoint as its leader,
 // or a dummy where there is none; the main event; and an event of the leader's kind that does

@@ -3,6 +3,7 @@
 #include "daemon/process/ring_kinds.h"
 #include "daemon/sources/logs/logs.h"
 #include "daemon/sources/pt/pt.h"
+#include "daemon/sources/runtimes/runtimes.h"
 #include "daemon/sources/sampling/sampling.h"
 #include "daemon/sources/scheduler/scheduler.h"
 #include "daemon/sources/threads/living.h"
@@ -19,8 +20,8 @@
 namespace itrace {
 
 std::span<const Source* const> sources() {
-  static const std::array table{&waits_source(), &scheduler_source(), &sampling_source(),
-                                &pt_source()};
+  static const std::array table{&runtimes_source(), &waits_source(), &scheduler_source(),
+                                &sampling_source(), &pt_source()};
   return table;
 }
 

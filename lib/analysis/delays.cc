@@ -105,6 +105,14 @@ Culprit culprit_of(const decode::Recording& recording, const Schedule& schedule,
     return is_present(thread) ? thread : nullptr;
   };
   if (wait.for_cpu() || wait.state == Details::IO) return {};
+  if (facts.object() == Details::Wait::INTERPRETER_LOCK) {
+    // A thread that wants it asks again every few milliseconds.
+    if (wait.waking && wait.waking->tid != 0)
+      return {present(wait.waking->tid, wait.waking->time), "likely", "it released the GIL"};
+    if (facts.owner_tid() != 0)
+      return {present(facts.owner_tid(), facts.time_ns()),
+              wait.note_is_similar ? "possible" : "certain", "it held the GIL"};
+  }
   if (wait.waking) {
     if (wait.waking->tid == 0) return {};
     const Thread* waker = present(wait.waking->tid, wait.waking->time);

@@ -118,9 +118,10 @@ std::uint64_t ip_of(const Sample& sample) {
 // How many of the frames are those of the fault's handler, with the signal's own.
 std::optional<std::size_t> frames_of_handler(const decode::Stack& stack, const Sample& fault) {
   for (std::size_t count = stack.frames.size(); count-- > 0;) {
-    if (stack.frames[count].address == ip_of(fault) &&
-        (count == 0 || stack.frames[count - 1].signal_frame))
-      return count;
+    if (stack.frames[count].address != ip_of(fault)) continue;
+    std::size_t own = count;
+    while (own != 0 && stack.frames[own - 1].interpreted) --own;
+    if (own == 0 || stack.frames[own - 1].signal_frame) return own;
   }
   return std::nullopt;
 }
@@ -132,6 +133,30 @@ const Sample* handler_sample(const Inquiry& inquiry) {
   const Thread* thread = recording.fault_sample->thread;
   const bool own = recording.trigger_sample && recording.trigger_sample->thread == thread;
   return own ? &*recording.trigger_sample : inquiry.last_sample(*thread);
+}
+
+// False unless the program has ended by a panic of its language.
+bool explain_panic(Inquiry& inquiry, const Sample& sample, Report& report) {
+  const decode::Stack stack = inquiry.unwinder().unwind_user(sample);
+  for (const auto& runtime : inquiry.symbols().runtimes()) {
+    const auto panic = runtime->find_panic({inquiry.symbols(), sample, stack});
+    if (!panic) continue;
+    const std::string message = valid_utf8(trim(panic->message));
+    const std::string place = valid_utf8(panic->place);
+    const std::string words =
+        (place.empty() ? "" : " at " + place) +
+        (message.empty() ? ", with a message that was not saved." : ": " + message);
+    if (panic->kind.empty()) {
+      report.add_diagnosis("Its stack holds a panic" + words);
+      return false;
+    }
+    report.mutable_panic()->set_kind(panic->kind);
+    report.mutable_panic()->set_message(message);
+    report.mutable_panic()->set_place(place);
+    report.add_diagnosis(panic->kind + words);
+    return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -154,8 +179,20 @@ void add_diagnosis(Inquiry& inquiry, Report& report) {
   const auto add = [&](const std::string& sentence) {
     if (!sentence.empty()) report.add_diagnosis(sentence);
   };
+  const auto& first = report.has_fault() ? recording.fault_sample : recording.trigger_sample;
+  const v1::SignalDetails& details =
+      report.has_fault() ? report.fault().signal_details() : trigger.signal_details();
+  const bool from_outside = details.has_sender() && details.sender().pid() != trigger.pid();
+  const int signal = report.has_fault() ? report.fault().signal() : trigger.signal();
+  // Any other signal would have come in the middle of a panic, and not be its end.
+  if (first && !from_outside && (signal == 0 || signal == SIGABRT || signal == SIGILL) &&
+      explain_panic(inquiry, *first, report))
+    return;
   if (!report.has_fault() || !recording.fault_sample) {
     const Sample* sample = recording.trigger_sample ? &*recording.trigger_sample : nullptr;
+    if (trigger.has_exit_status() && signal == 0)
+      return add(
+          "The Go runtime ended it, as it does after a panic or on a signal such as SIGQUIT.");
     if (trigger.has_exit_status()) {
       return add(fmt::format(trigger.has_fault()
                                  ? fmt::runtime("It had recovered from an earlier {}.")

@@ -39,10 +39,12 @@ std::string ended(const Report& report) {
 
 std::string crashed(const Report& report) {
   const v1::Trigger& trigger = report.trigger();
-  if (trigger.has_exit_status() && !report.has_fault()) return ended(report);
+  if (trigger.has_exit_status() && !report.has_fault() && !report.has_panic()) return ended(report);
   const int signal = report.has_fault() ? report.fault().signal() : trigger.signal();
   std::string text = fmt::format("{} {} {}", who(report), trigger.handled() ? "got" : "died of",
                                  signal_name(signal));
+  if (report.has_panic())
+    text = who(report) + (report.panic().kind() == "panic" ? " panicked" : " had a fatal error");
   const auto& frames = report.stack().frames();
   const auto own = std::find_if(frames.begin(), frames.end(), [](const Report::Frame& frame) {
     return !frame.runtime() && frame.function() != "[unknown]";
@@ -52,9 +54,10 @@ std::string crashed(const Report& report) {
     const bool faulted =
         (report.has_fault() ? report.fault().signal_code() : trigger.signal_code()) > 0 &&
         signal != SIGSYS;
-    const bool inside = faulted && own != frames.begin() && std::prev(own)->runtime() &&
-                        !std::prev(own)->inlined() && !is_unnamed(*std::prev(own));
-    if (inside) text += " in " + short_name(std::prev(own)->function(), kNameWidth) + ", called";
+    const auto called = called_by(frames, own);
+    const bool inside = faulted && !report.has_panic() && called != frames.end() &&
+                        !called->inlined() && !is_unnamed(*called);
+    if (inside) text += " in " + short_name(called->function(), kNameWidth) + ", called";
     text += (inside ? " from " : " in ") + short_name(own->function(), kNameWidth);
     if (own->line() != 0) text += " at " + source_line(*own);
     if (own->line() == 0 && is_unnamed(*own)) text += " at " + instruction_place(*own);

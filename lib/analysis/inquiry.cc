@@ -9,6 +9,7 @@
 #include "lib/analysis/wait_words.h"
 #include "lib/base/text.h"
 #include "lib/recording/elf_layout.h"
+#include "lib/runtimes/runtimes.h"
 #include "lib/snapshot/kinds.h"
 #include "lib/unwind/tail_calls.h"
 
@@ -29,10 +30,6 @@ constexpr std::size_t kCallLines = 100;
 constexpr std::size_t kCallLinesInFull = 1000;
 // More samples than this are thinned out evenly before a stretch's usual stack is chosen.
 constexpr std::size_t kSamplesForUsualStack = 1000;
-
-const decode::CodeFile* file_of(const StackFrame& frame) {
-  return frame.place.segment != nullptr ? frame.place.segment->file : nullptr;
-}
 
 // A snapshot makes up ids to keep its files apart, and those would mislead a symbol server.
 std::string own_build_id(const decode::Recording& recording, const decode::CodeFile& file) {
@@ -70,6 +67,7 @@ bool is_scheduler(const StackFrame& frame) {
 std::vector<StackFrame> essential_frames(const std::vector<StackFrame>& frames) {
   const auto user = std::find_if(frames.begin(), frames.end(),
                                  [](const StackFrame& frame) { return !frame.kernel; });
+  const bool interprets = std::ranges::any_of(frames, &StackFrame::interpreted);
   std::vector<StackFrame> kept;
   auto next = frames.begin();
   if (user != frames.begin() && user != frames.end()) {
@@ -79,6 +77,7 @@ std::vector<StackFrame> essential_frames(const std::vector<StackFrame>& frames) 
     next = user;
   }
   for (; next != frames.end(); ++next) {
+    if (next->interpreter && interprets) continue;
     if (kept.empty() || kept.back().identity() != next->identity()) kept.push_back(*next);
   }
   return kept;
@@ -113,7 +112,7 @@ Inquiry::Inquiry(const decode::Recording& recording, const decode::Filter& filte
       filter_(filter),
       full_(full),
       schedule_(recording),
-      symbols_(recording),
+      symbols_(recording, decode::make_runtimes(recording)),
       unwinder_(symbols_) {}
 
 Span Inquiry::span() const {
@@ -131,13 +130,31 @@ bool Inquiry::is_focused() const {
   return pids.size() <= kFewProcesses;
 }
 
+decode::Runtime::Role Inquiry::role_of(const StackFrame& frame,
+                                       const decode::SourceFrame& source) const {
+  decode::Runtime::Role role{frame.function != nullptr ? frame.function->language : "", false};
+  role.is_runtime = role.language.empty() && (analysis::is_runtime(frame.file(), source.function) ||
+                                              source.file.starts_with("/usr/include/c++"));
+  for (const auto& runtime : symbols_.runtimes()) runtime->classify(frame, source, role);
+  return role;
+}
+
+void Inquiry::take_advice(const Sample& sample, const decode::Stack& stack) const {
+  constexpr std::size_t kMostAdvice = 8;
+  for (const auto& runtime : symbols_.runtimes()) {
+    std::string advice = runtime->advise({symbols_, sample, stack});
+    if (!advice.empty() && advice_.size() < kMostAdvice) advice_.insert(std::move(advice));
+  }
+}
+
 // Adds the frame, after the functions that are inlined at its address.
 void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
                         Report::Stack& out) const {
-  const decode::CodeFile* file = file_of(frame);
+  const decode::CodeFile* file = frame.file();
   // The runtime's debug information takes longer to load than all the rest of a report.
   std::vector<decode::SourceFrame> levels;
-  if (frame.place.symbols != nullptr && frame.place_known && (full_ || !is_runtime_file(file))) {
+  if (frame.place.symbols != nullptr && frame.place_known &&
+      (full_ || (!is_runtime_file(file) && !frame.interpreter))) {
     levels = frame.place.symbols->source(frame.place.position);
   }
   if (levels.empty()) levels.emplace_back();
@@ -158,8 +175,10 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
     added.set_kernel(frame.kernel);
     added.set_inferred(frame.inferred);
     added.set_tail_call(frame.tail_call);
-    added.set_runtime(is_runtime(file, added.function()) ||
-                      level.file.starts_with("/usr/include/c++"));
+    const decode::Runtime::Role role = role_of(frame, {added.function(), level.file, level.line});
+    added.set_runtime(role.is_runtime);
+    added.set_language(std::string{role.language});
+    added.set_interpreter(frame.interpreter);
     added.set_repeats(1);
   }
 }
@@ -167,13 +186,15 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
 void Inquiry::add_frames(std::span<const StackFrame> frames, Report::Stack& out) const {
   const StackFrame* previous = nullptr;
   for (const StackFrame& frame : frames) {
-    if (previous != nullptr && previous->address == frame.address) {
+    if (previous != nullptr && previous->address == frame.address &&
+        previous->place.position == frame.place.position) {
       Report::Frame& last = *out.mutable_frames()->rbegin();
       last.set_repeats(last.repeats() + 1);
     } else {
       add_frame(frame, frame.name(), out);
       // Start-up code, even where it is stripped of its name.
-      if (previous != nullptr && previous->name() == "__libc_start_main") {
+      if (previous != nullptr && (previous->name() == "__libc_start_main" ||
+                                  previous->name().starts_with("std::rt::lang_start"))) {
         out.mutable_frames()->rbegin()->set_runtime(true);
       }
     }
@@ -199,10 +220,18 @@ void Inquiry::describe_stack(const Sample& sample, const decode::Stack& stack,
   out.set_origin(sample.is_last ? sample.event->name : "sample");
   out.set_time_ns(sample.time);
   if (stack.frames.empty()) return;
+  take_advice(sample, stack);
   if (sample.user_stack.empty() && !sample.thread->process->memory_withheld.empty()) {
     out.set_incomplete("by frame pointers alone, as its stack memory was withheld");
   } else if (stack.end == decode::Stack::End::kNotCopied) {
     out.set_incomplete("the rest of the stack was not recorded");
+  } else if (stack.end == decode::Stack::End::kNoFramePointer) {
+    out.set_incomplete("it had no frame pointer of its own, so its callers are unknown");
+  } else if (stack.end == decode::Stack::End::kInterpreterDamaged) {
+    out.set_incomplete(
+        "the interpreter's state could not be read further, so its outer calls are missing");
+  } else if (stack.end == decode::Stack::End::kOnlyInterpreted) {
+    if (full_) out.set_incomplete("the native frames of the outer calls are missing");
   } else if (stack.end == decode::Stack::End::kNoUnwindInfo) {
     out.set_incomplete(stack.frames.back().place.symbols == nullptr &&
                                stack.frames.back().place.segment != nullptr
@@ -251,8 +280,8 @@ Inquiry::TraceEnd Inquiry::decode_up_to(const Thread& thread, Time time, std::si
 
 StackFrame Inquiry::frame_at(const Thread& thread, Time time, std::uint64_t address) const {
   if (address == 0) return {};
-  return StackFrame::at(address,
-                        symbols_.user(*thread.process, thread.process->space_at(time), address));
+  return StackFrame::at(
+      address, symbols_.user(*thread.process, thread.process->space_at(time), address, time));
 }
 
 // The kernel's symbols take long to load, and its frames would push the program's off the screen.
@@ -327,7 +356,8 @@ std::vector<Inquiry::Group> Inquiry::group_by_stack(std::span<const Sample* cons
     std::uint64_t address = 0;
     for (const StackFrame& frame : essential_frames(unwinder_.unwind(*sample).frames)) {
       key.push_back(frame.identity());
-      if (address == 0 && !frame.kernel) address = frame.address;
+      if (address == 0 && !frame.kernel)
+        address = frame.interpreted ? frame.place.position : frame.address;
     }
     Tally& tally = tallies[{sample->thread->process->comm, std::move(key)}];
     ++tally.group.samples;
@@ -346,7 +376,9 @@ std::vector<Inquiry::Group> Inquiry::group_by_stack(std::span<const Sample* cons
 }
 
 void Inquiry::describe_group(const Group& group, Report::Stack& out) {
-  add_frames(essential_frames(unwinder_.unwind(*group.example).frames), out);
+  const decode::Stack& stack = unwinder_.unwind(*group.example);
+  add_frames(essential_frames(stack.frames), out);
+  take_advice(*group.example, stack);
   out.set_origin("sample");
   out.set_time_ns(group.example->time);
 }
@@ -434,7 +466,7 @@ void Inquiry::describe_call(const Thread& thread, const CallTree::Line& line,
   frame.set_address(node.call_site);
   frame.set_file(source.file());
   frame.set_line(source.line());
-  frame.set_runtime(is_runtime(node.routine->file, node.routine->name));
+  frame.set_runtime(analysis::is_runtime(node.routine->file, node.routine->name));
 }
 
 void Inquiry::add_calls(const Thread& thread, Span span, Focus focus, Report& report) {

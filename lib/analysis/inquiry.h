@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include <set>
 #include "itrace/v1/report.pb.h"
 #include "lib/analysis/call_tree.h"
 #include "lib/analysis/report.h"
@@ -38,6 +39,13 @@ class Inquiry {
 
   // From here on, other processes' threads get no stacks: their symbols can be of any size.
   void concentrate_on(const decode::Process& process) { subject_ = &process; }
+
+  // Of the frame's own function, without a look at its source.
+  bool is_runtime(const decode::StackFrame& frame) const {
+    return role_of(frame, {frame.name(), {}, 0}).is_runtime;
+  }
+  // What would give the stacks that have been described their names or callers.
+  const std::set<std::string>& advice() const { return advice_; }
 
   // With the functions that have left it by a tail call.
   decode::Stack user_stack(const Sample& sample);
@@ -86,6 +94,9 @@ class Inquiry {
   TraceEnd decode_up_to(const Thread& thread, Time time, std::size_t events,
                         const v1::Trigger* trigger, CallTree& tree);
   decode::StackFrame frame_at(const Thread& thread, Time time, std::uint64_t address) const;
+  decode::Runtime::Role role_of(const decode::StackFrame& frame,
+                                const decode::SourceFrame& source) const;
+  void take_advice(const Sample& sample, const decode::Stack& stack) const;
   void add_frame(const decode::StackFrame& frame, const std::string& name,
                  Report::Stack& out) const;
   void add_frames(std::span<const decode::StackFrame> frames, Report::Stack& out) const;
@@ -100,6 +111,7 @@ class Inquiry {
   decode::SymbolIndex symbols_;
   decode::Unwinder unwinder_;
   std::optional<decode::FlowDecoder> flow_;
+  mutable std::set<std::string> advice_;
 };
 
 }  // namespace itrace::analysis

@@ -94,6 +94,7 @@ void add_losses(const Inquiry& inquiry, Report& report) {
 void add_missing(const Inquiry& inquiry, Report& report) {
   const Recording& recording = inquiry.recording();
   if (report.has_thread()) add_withheld(inquiry, report);
+  for (const std::string& advice : inquiry.advice()) report.add_missing(advice);
   add_losses(inquiry, report);
   const decode::SampleChoice choice{recording, decode::SampleChoice::Use::kProfile};
   for (const std::string& sentence : choice.left_out(inquiry.filter())) {

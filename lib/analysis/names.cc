@@ -26,6 +26,15 @@ std::string instruction_place(const Frame& frame) {
   return fmt::format("{}+{:#x}", base_name(frame.module()), frame.file_address());
 }
 
+Frames::const_iterator called_by(const Frames& frames, Frames::const_iterator own) {
+  for (auto frame = own; own != frames.end() && frame != frames.begin();) {
+    --frame;
+    if (!frame->interpreter() || own->language().empty())
+      return frame->runtime() ? frame : frames.end();
+  }
+  return frames.end();
+}
+
 std::string source_line(const Frame& frame) {
   if (frame.file().empty() || frame.line() == 0) return {};
   return fmt::format("{}:{}", base_name(frame.file()), frame.line());

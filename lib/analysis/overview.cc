@@ -43,7 +43,10 @@ std::string hottest_function(Inquiry& inquiry, const std::vector<const Sample*>&
     Sample innermost = *sample;
     innermost.callchain = innermost.user_registers = innermost.user_stack = {};
     const auto& frames = inquiry.unwinder().unwind(innermost).frames;
-    if (!frames.empty()) ++counts[frames.front().name()];
+    const auto first =
+        std::find_if(frames.begin(), frames.end(),
+                     [](const decode::StackFrame& frame) { return !frame.interpreter; });
+    if (!frames.empty()) ++counts[(first != frames.end() ? *first : frames.front()).name()];
   }
   const auto best =
       std::max_element(counts.begin(), counts.end(),

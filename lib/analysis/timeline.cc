@@ -1,7 +1,6 @@
 // What one thread did before a trigger, and what the others were doing at it.
 #include <algorithm>
 
-#include "lib/analysis/runtime.h"
 #include "lib/analysis/sections.h"
 #include "lib/analysis/wait_words.h"
 
@@ -63,8 +62,7 @@ std::vector<Wait> notable_waits(const Inquiry& inquiry, const Thread& thread, Sp
 // The innermost function that is the program's own.
 const void* own_function(Inquiry& inquiry, const Sample& sample) {
   for (const decode::StackFrame& frame : inquiry.unwinder().unwind_user(sample).frames) {
-    const auto* file = frame.place.segment != nullptr ? frame.place.segment->file : nullptr;
-    if (!is_runtime(file, frame.name())) return frame.identity();
+    if (!inquiry.is_runtime(frame)) return frame.identity();
   }
   return nullptr;
 }

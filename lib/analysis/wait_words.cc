@@ -35,6 +35,8 @@ std::string object_of(const Wait& wait) {
       return name.empty() ? "a file" : "the file " + name;
     case Details::Wait::FILE_LOCK:
       return name.empty() ? "a file's lock" : "the lock of " + name;
+    case Details::Wait::INTERPRETER_LOCK:
+      return "the GIL";
     case Details::Wait::PIPE:
       return "a pipe";
     case Details::Wait::SOCKET:

@@ -23,6 +23,8 @@ std::string to_hex(Bytes bytes);
 std::optional<std::string> from_hex(std::string_view text);
 
 std::string_view trim(std::string_view text);
+// Removes and returns the text before `separator`, and removes that too.
+std::string_view take(std::string_view& text, char separator);
 // The non-empty pieces between separators.
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);

@@ -110,8 +110,17 @@ std::string thread_label(const Thread& thread, Time time) {
 }
 
 StackTree::Index add_stack(const Stack& stack, StackTree::Index node, StackTree& tree) {
-  for (auto frame = stack.frames.rbegin(); frame != stack.frames.rend(); ++frame)
+  for (auto frame = stack.frames.rbegin(); frame != stack.frames.rend(); ++frame) {
     node = tree.child(node, tree.name(frame->identity(), [&] { return frame->name(); }));
+    // Go inlines most small functions, and says so in a table that is far quicker to read than
+    // DWARF.
+    if (frame->function == nullptr || frame->function->language != "go") continue;
+    const std::vector<SourceFrame>& levels = frame->place.symbols->source(frame->place.position);
+    for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
+      if (!level->function.empty())
+        node = tree.child(node, tree.name(&*level, [&] { return level->function; }));
+    }
+  }
   return node;
 }
 

@@ -18,6 +18,7 @@ struct Abilities {
   std::function<void(int cpu)>
       write_open_batch{};  // NOLINT(readability-redundant-member-init): optional.
   Result<> bpf_waits{fail(ENOTSUP, "it needs BPF")};
+  Result<> bpf_runtimes{fail(ENOTSUP, "it needs BPF")};
 
   static Abilities discover(bool clock_follows_tsc);
 };

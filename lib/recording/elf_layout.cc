@@ -13,17 +13,27 @@ namespace {
 
 constexpr std::size_t kMaxHeaders = 256;
 
-std::uint64_t address_of_section(Elf* elf, std::string_view name) {
-  std::size_t strings = 0;
-  if (elf_getshdrstrndx(elf, &strings) != 0) return 0;
-  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf, section)) != nullptr;) {
-    GElf_Shdr header{};
-    const char* text = gelf_getshdr(section, &header) != nullptr
-                           ? elf_strptr(elf, strings, header.sh_name)
-                           : nullptr;
-    if (text != nullptr && text == name) return header.sh_addr;
+std::vector<ElfLayout::Section> sections_of(Elf* elf, Bytes file) {
+  const auto content_of = [&](const GElf_Shdr& header) {
+    const Bytes rest = file.subspan(std::min<std::uint64_t>(header.sh_offset, file.size()));
+    return header.sh_type == SHT_NOBITS
+               ? Bytes{}
+               : rest.first(std::min<std::uint64_t>(header.sh_size, rest.size()));
+  };
+  std::vector<ElfLayout::Section> sections;
+  std::size_t index = 0;
+  GElf_Shdr header{};
+  if (elf_getshdrstrndx(elf, &index) != 0 ||
+      gelf_getshdr(elf_getscn(elf, index), &header) == nullptr)
+    return sections;
+  const Bytes names = content_of(header);
+  for (Elf_Scn* section = nullptr;
+       sections.size() < kMaxHeaders && (section = elf_nextscn(elf, section)) != nullptr;) {
+    if (gelf_getshdr(section, &header) != nullptr)
+      sections.push_back(
+          {load_string(names, header.sh_name), content_of(header), header.sh_addr, header.sh_type});
   }
-  return 0;
+  return sections;
 }
 
 }  // namespace
@@ -49,7 +59,10 @@ ElfLayout ElfLayout::of(Bytes file) {
       layout.loads.push_back({part.p_vaddr, part.p_offset, size, (part.p_flags & PF_X) != 0});
     if (part.p_type == PT_GNU_EH_FRAME) layout.unwind_index = part.p_vaddr;
   }
-  if (layout.unwind_index == 0) layout.unwind_table = address_of_section(elf.get(), ".eh_frame");
+  layout.sections = sections_of(elf.get(), file);
+  if (const Section* table = layout.section(".eh_frame");
+      table != nullptr && layout.unwind_index == 0)
+    layout.unwind_table = table->address;
   const void* id = nullptr;
   if (const ssize_t size = dwelf_elf_gnu_build_id(elf.get(), &id); size > 0) {
     layout.build_id = to_hex({static_cast<const std::uint8_t*>(id),
@@ -58,6 +71,12 @@ ElfLayout ElfLayout::of(Bytes file) {
   std::sort(layout.loads.begin(), layout.loads.end(),
             [](const Load& a, const Load& b) { return a.address < b.address; });
   return layout;
+}
+
+const ElfLayout::Section* ElfLayout::section(std::string_view name) const {
+  const auto found = std::find_if(sections.begin(), sections.end(),
+                                  [&](const Section& each) { return each.name == name; });
+  return found != sections.end() ? &*found : nullptr;
 }
 
 bool same_build_id(std::string_view one, std::string_view other) {

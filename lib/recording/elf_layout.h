@@ -17,11 +17,21 @@ struct ElfLayout {
     std::uint64_t file_size = 0;
     bool executable = false;
   };
+  struct Section {
+    std::string_view name;  // These two point into the file.
+    Bytes content;
+    std::uint64_t address = 0;
+    std::uint32_t type = 0;
+  };
 
   // Empty for anything that is not ELF.
   static ElfLayout of(Bytes file);
 
+  // Null if there is none.
+  const Section* section(std::string_view name) const;
+
   std::vector<Load> loads;         // By address; at most 256.
+  std::vector<Section> sections;   // At most 256.
   std::string build_id;            // In hex. May be empty.
   std::uint64_t unwind_index = 0;  // The address of .eh_frame_hdr, or zero.
   std::uint64_t unwind_table = 0;  // That of .eh_frame, if there is no such index.

@@ -20,6 +20,7 @@
 
 namespace itrace::v1 {
 class Details;
+class Details_RuntimeStack;  // NOLINT(readability-identifier-naming): protobuf's name.
 class Snapshot;
 }  // namespace itrace::v1
 
@@ -90,6 +91,8 @@ struct Sample {
   Bytes user_registers;  // A 64-bit word for each bit of the event's register_mask.
   Bytes user_stack;      // The valid bytes, from the user stack pointer up.
   Bytes frame_chain;     // Beside a stack copy: the return addresses that frame pointers led to.
+  // Its Python calls, or the goroutine that it was working for. May be null.
+  const v1::Details_RuntimeStack* runtime = nullptr;
 };
 
 // A stretch that one thread spent on one CPU.
@@ -176,6 +179,8 @@ struct Recording {
   std::string architecture;  // As uname has it. Empty if unknown.
   // Add it to a Time for nanoseconds since 1970.
   std::optional<std::int64_t> wall_offset;
+  // The same for CLOCK_MONOTONIC, as it was at the end.
+  std::optional<std::int64_t> monotonic_offset;
   // The first and last moment of any sample, switch or trace. A snapshot lasts until it was taken.
   Time start = 0;
   Time end = 0;
@@ -201,8 +206,9 @@ struct Recording {
   AddressSpace kernel_space;
   // A file in the format of /proc/kallsyms for the recorded kernel, or empty.
   std::string kallsyms_path;
-  // The saved perf-PID.map files, by pid.
+  // The saved perf-PID.map and jit-PID.dump files, by pid.
   std::map<std::int32_t, std::string> jit_maps;
+  std::map<std::int32_t, std::string> jit_dumps;
 
   std::unordered_map<std::int32_t, std::vector<const Thread*>> threads_by_tid;  // Each by start.
   AddressSpace::Arena arena;

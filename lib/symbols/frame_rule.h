@@ -37,6 +37,12 @@ struct FrameRule {
   bool outermost = false;
   // The "caller" was interrupted by a signal, so its address is not a return address.
   bool signal_frame = false;
+  // So was the caller of a function that a Go program's signal handler has made it call.
+  bool injected = false;
+  // Go may have left a goroutine's stack here for the thread's own. Its callers are then there.
+  bool leaves_goroutine = false;
+  // It keeps a frame pointer, though the rule does not use that.
+  bool has_frame_pointer = false;
 };
 
 }  // namespace itrace::decode

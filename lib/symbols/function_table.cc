@@ -25,7 +25,8 @@ const std::string& Function::name() const {
   // Acquire and release: whoever sees the pointer must see the text behind it.
   const std::string* known = name_.load(std::memory_order_acquire);
   if (known != nullptr) return *known;
-  auto made = std::make_unique<const std::string>(printable(demangled_name(symbol_)));
+  auto made = std::make_unique<const std::string>(
+      printable(language.empty() ? demangled_name(symbol_) : symbol_));
   if (name_.compare_exchange_strong(known, made.get(), std::memory_order_acq_rel)) {
     return *made.release();
   }
@@ -35,8 +36,10 @@ const std::string& Function::name() const {
 LazyFunctions::Entry::Entry(const RawSymbol& symbol, std::string made_name)
     : text(std::move(made_name)),
       function(symbol.start, symbol.end, text.empty() ? symbol.name : text,
-               symbol.name.find(".cold") != std::string_view::npos ? Function::Kind::kColdPart
-                                                                   : symbol.kind) {}
+               symbol.language.empty() && symbol.name.find(".cold") != std::string_view::npos
+                   ? Function::Kind::kColdPart
+                   : symbol.kind,
+               symbol.language) {}
 
 FunctionTable::FunctionTable(std::vector<RawSymbol> symbols) : symbols_(std::move(symbols)) {
   std::vector<std::pair<std::uint64_t, std::size_t>> sorted;

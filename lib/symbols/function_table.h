@@ -25,6 +25,7 @@ struct RawSymbol {
   bool sized = true;
   // An IFUNC: the code here chooses the implementation, and is not the function itself.
   bool resolver = false;
+  std::string_view language{};  // NOLINT(readability-redundant-member-init): optional.
 };
 
 // Numbered Functions, each made when it is first wanted: a recording meets few of a file's.

@@ -24,8 +24,9 @@ class Function {
     kColdPart,  // "parse.cold": entered and left by jumps, in the frame of "parse".
   };
 
-  Function(std::uint64_t first, std::uint64_t last, std::string_view symbol, Kind kind)
-      : start(first), end(last), kind(kind), symbol_(symbol) {}
+  Function(std::uint64_t first, std::uint64_t last, std::string_view symbol, Kind kind,
+           std::string_view language = {})
+      : start(first), end(last), kind(kind), language(language), symbol_(symbol) {}
   Function(const Function&) = delete;
   Function& operator=(const Function&) = delete;
   ~Function();
@@ -39,6 +40,8 @@ class Function {
   const std::uint64_t start;
   const std::uint64_t end;
   const Kind kind;
+  // Set if a runtime has given the name, which is then not mangled.
+  const std::string_view language;
 
  private:
   std::string_view symbol_;
@@ -69,7 +72,7 @@ struct DebugSearch {
 };
 
 // A "position" is a file offset in an ELF file (address - mapping start + mapping offset), and
-// the address itself in a JIT map or in the kernel's symbols.
+// the address itself in the kernel's symbols. For code in no file, position_at() gives it.
 //
 // Creating one reads nothing: each kind of information is loaded when it is first asked for. The
 // file is untrusted, and what cannot be read is simply unknown. Safe on any thread.
@@ -80,8 +83,7 @@ class SymbolFile {
                                          DebugSearch search = {});
   // The same from memory, for a vdso.
   static std::unique_ptr<SymbolFile> elf_image(std::string bytes, std::string mapped_path);
-  // A perf-PID.map. Where entries overlap, the later one wins.
-  static std::unique_ptr<SymbolFile> jit_map(std::string file);
+
   // A copy of /proc/kallsyms.
   static std::unique_ptr<SymbolFile> kallsyms(std::string file);
 
@@ -89,6 +91,10 @@ class SymbolFile {
 
   // The function around `position`, or null. A binary search, with no lock.
   virtual const Function* find(std::uint64_t position) const = 0;
+  // A JIT puts one function where another was.
+  virtual std::uint64_t position_at(std::uint64_t address, std::uint64_t /*time*/) const {
+    return address;
+  }
 
   // The source at `position`, from the innermost inlined function outwards. Empty without debug
   // information. Cached, but slow the first time. For a return address, pass `position - 1`.

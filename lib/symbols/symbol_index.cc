@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <algorithm>
-#include <set>
 
 namespace itrace::decode {
 
@@ -27,32 +26,30 @@ bool describes(const Segment& segment, const Process& process, std::uint64_t add
 
 }  // namespace
 
-SymbolIndex::SymbolIndex(const Recording& recording)
-    : recording_(recording), files_(recording.files.size()) {
-  // A map was written by the last program that had its pid.
-  std::set<std::int32_t> seen;
-  for (auto process = recording.processes.rbegin(); process != recording.processes.rend();
-       ++process) {
-    const auto map = recording.jit_maps.find(process->pid);
-    if (map != recording.jit_maps.end() && !process->spaces.empty() &&
-        seen.insert(process->pid).second) {
-      jit_maps_[&*process] = SymbolFile::jit_map(map->second);
-    }
-  }
+SymbolIndex::SymbolIndex(const Recording& recording, Runtimes runtimes)
+    : recording_(recording), runtimes_(std::move(runtimes)), files_(recording.files.size()) {
   if (!recording.kallsyms_path.empty()) kernel_ = SymbolFile::kallsyms(recording.kallsyms_path);
 }
 
-Place SymbolIndex::user(const Process& process, AddressSpace space, std::uint64_t address) const {
+Place SymbolIndex::user(const Process& process, AddressSpace space, std::uint64_t address,
+                        Time time) const {
   const Segment* segment = space.find(address);
-  if (segment != nullptr && describes(*segment, process, address)) {
-    const Bytes file = segment->file->bytes();
-    if (file.empty() || text_of(file).starts_with(ELFMAG))
+  const bool in_file = segment != nullptr && describes(*segment, process, address);
+  if (const Bytes file = in_file ? segment->file->bytes() : Bytes{}; !file.empty()) {
+    if (text_of(file).starts_with(ELFMAG))
       return {segment, of(*segment->file), segment->offset_of(address)};
     const Inner& inner = inner_of(*segment);
     return {segment, inner.symbols.get(), segment->offset_of(address) - inner.start};
   }
-  const auto jit = jit_maps_.find(&process);
-  return {segment, jit != jit_maps_.end() ? jit->second.get() : nullptr, address, true};
+  for (const auto& runtime : runtimes_) {
+    const SymbolFile* names = runtime->names_of_made_code(process);
+    const std::uint64_t position = names != nullptr ? names->position_at(address, time) : 0;
+    // .NET also names the code that it maps from files of its own format.
+    if (names != nullptr && (!in_file || names->find(position) != nullptr))
+      return {segment, names, position, true};
+  }
+  return in_file ? Place{segment, nullptr, segment->offset_of(address)}
+                 : Place{segment, nullptr, address, true};
 }
 
 // Its header is on the nearest page before its code that has one.
@@ -118,7 +115,9 @@ Place SymbolIndex::kernel(std::uint64_t address) const {
 const SymbolFile* SymbolIndex::of(const CodeFile& file) const {
   Slot& slot = files_[file.index()];
   std::call_once(slot.opened, [&] {
-    if (!file.local_path().empty()) slot.symbols = SymbolFile::elf(file.local_path(), file.path());
+    if (file.local_path().empty()) return;
+    slot.symbols = SymbolFile::elf(file.local_path(), file.path());
+    for (const auto& runtime : runtimes_) runtime->extend(file, slot.symbols);
   });
   return slot.symbols.get();
 }

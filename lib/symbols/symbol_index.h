@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "lib/recording/recording.h"
+#include "lib/symbols/runtime.h"
 #include "lib/symbols/symbol_file.h"
 
 namespace itrace::decode {
@@ -19,14 +20,17 @@ struct Place {
   bool is_made = false;                 // The code is in no file.
 };
 
-// Holds one SymbolFile for each file of code, JIT map and kernel. Safe on any thread.
+// Holds one SymbolFile for each file of code and the kernel. Safe on any thread.
 class SymbolIndex {
  public:
   // `recording` must outlive the index.
-  explicit SymbolIndex(const Recording& recording);
+  explicit SymbolIndex(const Recording& recording, Runtimes runtimes = {});
+
+  const Runtimes& runtimes() const { return runtimes_; }
 
   // A user address of `process`, where `space` is its address space at the time in question.
-  Place user(const Process& process, AddressSpace space, std::uint64_t address) const;
+  Place user(const Process& process, AddressSpace space, std::uint64_t address,
+             Time time = kForever) const;
   // What the process had from that address on, as far as its files and its saved memory say.
   Bytes code(const Process& process, AddressSpace space, std::uint64_t address) const;
   Bytes data(const Process& process, AddressSpace space, std::uint64_t address) const;
@@ -49,8 +53,9 @@ class SymbolIndex {
   const Inner& inner_of(const Segment& segment) const;
 
   const Recording& recording_;
+  const Runtimes runtimes_;
   mutable std::deque<Slot> files_;  // By CodeFile::index().
-  std::map<const Process*, std::unique_ptr<SymbolFile>> jit_maps_;
+
   std::unique_ptr<SymbolFile> kernel_;
   mutable std::mutex inner_mutex_;
   mutable std::map<std::pair<const CodeFile*, std::uint64_t>, Inner> inner_;

@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <span>
+#include "itrace/v1/details.pb.h"
 
 namespace itrace::decode {
 namespace {
@@ -104,6 +105,16 @@ std::optional<MachineState> MachineState::of(const Sample& sample) {
   state.ip_ = *ip;
   state.stack_start_ = *sp;
   state.stack_ = sample.user_stack;
+  if (sample.is_last) state.memory_ = &sample.thread->process->memory;
+  return state;
+}
+
+std::optional<MachineState> MachineState::of_goroutine(const Sample& sample) {
+  if (sample.runtime == nullptr || sample.runtime->sp() == 0) return std::nullopt;
+  MachineState state;
+  state.ip_ = sample.runtime->ip();
+  state.registers_[state.sp_] = state.stack_start_ = sample.runtime->sp();
+  state.stack_ = bytes_of(sample.runtime->stack());
   if (sample.is_last) state.memory_ = &sample.thread->process->memory;
   return state;
 }
@@ -206,8 +217,8 @@ bool MachineState::step_from_entry() {
 }
 
 bool MachineState::keeps_frame_pointer(const FrameRule& rule) const {
-  return rule.base_expression.empty() && rule.base_register == bp_ &&
-         rule.base_offset == 2L * word_;
+  return rule.has_frame_pointer || (rule.base_expression.empty() && rule.base_register == bp_ &&
+                                    rule.base_offset == 2L * word_);
 }
 
 Bytes MachineState::rest_of_chain(const Sample& sample) const {

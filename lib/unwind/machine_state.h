@@ -18,7 +18,16 @@ class MachineState {
   // Null unless the sample has the instruction and stack pointers.
   static std::optional<MachineState> of(const Sample& sample);
 
+  // Where the sample's goroutine was left for the thread's own stack, if it was.
+  static std::optional<MachineState> of_goroutine(const Sample& sample);
+
+  using Value = std::optional<std::uint64_t>;
+
   std::uint64_t ip() const { return ip_; }
+  std::uint64_t sp() const { return get(sp_).value_or(0); }
+  Value frame_pointer() const { return get(bp_); }
+  // A word of the stack.
+  Value read(std::uint64_t address) const;
   bool is_64_bit() const { return word_ == 8; }
 
   // Each moves to the caller, or returns false if that needs something that was not recorded.
@@ -31,10 +40,7 @@ class MachineState {
   bool keeps_frame_pointer(const FrameRule& rule) const;
 
  private:
-  using Value = std::optional<std::uint64_t>;
-
   Value get(std::uint64_t number) const;
-  Value read(std::uint64_t address) const;
   Value evaluate(const std::vector<DwarfOp>& expression, Value base) const;
   Value recover(const FrameRule::Saved& saved, std::uint64_t base) const;
 

@@ -4,6 +4,7 @@
 
 #include "lib/base/text.h"
 
+#include <algorithm>
 #include <span>
 #include <utility>
 #include "lib/arch/x86/instruction.h"
@@ -52,14 +53,15 @@ Unwinder::Known& Unwinder::look_up(const Process* process, AddressSpace space,
                                    std::uint64_t address) {
   if (known_.size() >= kMaxKnownAddresses) known_.clear();
   const auto [entry, is_new] = known_.try_emplace({process, space.key(), address});
-  if (is_new) {
-    StackFrame& frame = entry->second.frame;
-    frame.address = address;
-    frame.kernel = process == nullptr;
-    frame.place = frame.kernel ? symbols_.kernel(address) : symbols_.user(*process, space, address);
-    if (frame.place.symbols != nullptr) {
-      frame.function = frame.place.symbols->find(frame.place.position);
-    }
+  const Place& known = entry->second.frame.place;
+  const bool replaced = known.is_made && known.symbols != nullptr &&
+                        known.symbols->position_at(address, time_) != known.position;
+  if (is_new || replaced) {
+    entry->second = {};
+    entry->second.frame = StackFrame::at(
+        address, process == nullptr ? symbols_.kernel(address)
+                                    : symbols_.user(*process, space, address, time_));
+    entry->second.frame.kernel = process == nullptr;
   }
   return entry->second;
 }
@@ -173,6 +175,11 @@ Unwinder::Step Unwinder::infer_step(const Sample& sample, MachineState& state, b
   }
   // The frame pointer might well be that of a caller, which would then be skipped.
   if (lacks_memory) return Step::kNotCopied;
+  const auto doubts = [&](const auto& runtime) {
+    return runtime->doubts_frame_pointer({symbols_, sample, stack_}, state);
+  };
+  if (frame.place.is_made && std::ranges::any_of(symbols_.runtimes(), doubts))
+    return Step::kInDoubt;
   if (MachineState trial = state;
       trial.step_by_frame_pointer() &&
       (trial.ip() == 0 || is_code(look_up(process, space, trial.ip() - 1).frame))) {
@@ -188,17 +195,26 @@ void Unwinder::add_rest_of_chain(const Sample& sample, const MachineState& state
   const Process* process = sample.thread->process;
   const AddressSpace space = process->space_at(sample.time);
   const Bytes chain = state.rest_of_chain(sample);
+  const auto doubts = [&](const auto& runtime) {
+    return runtime->doubts_frame_chain({symbols_, sample, stack_});
+  };
+  std::optional<bool> in_doubt;
   for (std::size_t at = 0; at + 8 <= chain.size() && stack_.frames.size() < kMaxFrames; at += 8) {
     Known& callee = look_up(process, space, stack_.frames.back().address);
     const FrameRule* rule = rule_of(callee);
     if (rule != nullptr ? !state.keeps_frame_pointer(*rule) : !callee.frame.place.is_made) return;
+    if (rule == nullptr && !in_doubt) in_doubt = std::ranges::any_of(symbols_.runtimes(), doubts);
+    if (rule == nullptr && *in_doubt) return;
     stack_.frames.push_back(look_up(process, space, load<std::uint64_t>(chain, at) - 1).frame);
     stack_.frames.back().inferred = rule == nullptr;
-    stack_.end = Stack::End::kNotCopied;
+    const FrameRule* last = rule_of(look_up(process, space, stack_.frames.back().address));
+    stack_.end =
+        last != nullptr && last->outermost ? Stack::End::kComplete : Stack::End::kNotCopied;
+    if (stack_.end == Stack::End::kComplete) return;
   }
 }
 
-void Unwinder::add_user(const Sample& sample) {
+void Unwinder::add_native(const Sample& sample) {
   auto state = MachineState::of(sample);
   const std::size_t first = stack_.frames.size();
   if (!state || (sample.user_stack.empty() && !sample.is_last)) {
@@ -209,6 +225,7 @@ void Unwinder::add_user(const Sample& sample) {
   const AddressSpace space = process->space_at(sample.time);
 
   stack_.end = Stack::End::kNotCopied;
+  auto goroutine = MachineState::of_goroutine(sample);
   for (bool interrupted = true, inferred = false; stack_.frames.size() < kMaxFrames;) {
     Known& known = look_up(process, space, interrupted ? state->ip() : state->ip() - 1);
     if (!interrupted && !is_code(known.frame)) {
@@ -219,8 +236,15 @@ void Unwinder::add_user(const Sample& sample) {
       return;
     }
     stack_.frames.push_back(known.frame);
+    stack_.frames.back().sp = state->sp();
     const std::uint64_t ip = state->ip();
     const FrameRule* rule = is_code(known.frame) ? rule_of(known) : nullptr;
+    if (rule != nullptr && rule->leaves_goroutine && goroutine) {
+      state = std::exchange(goroutine, std::nullopt);
+      stack_.frames.back().inferred = std::exchange(inferred, false);
+      interrupted = true;
+      continue;
+    }
     Step step = Step::kNotCopied;
     if (rule == nullptr) {
       step = infer_step(sample, *state, interrupted);
@@ -236,12 +260,21 @@ void Unwinder::add_user(const Sample& sample) {
       stack_.frames.back().signal_frame = true;
     }
     stack_.frames.back().inferred = std::exchange(inferred, rule == nullptr && !interrupted);
+    interrupted |= step == Step::kCaller && rule != nullptr && rule->injected;
     if (step == Step::kCaller || interrupted) continue;
     if (step == Step::kOutermost) stack_.end = Stack::End::kComplete;
     if (step == Step::kUnknown) stack_.end = Stack::End::kNoUnwindInfo;
-    if (step != Step::kOutermost) add_rest_of_chain(sample, *state);
+    if (step == Step::kInDoubt) stack_.end = Stack::End::kNoFramePointer;
+    if (step == Step::kNotCopied || step == Step::kUnknown) add_rest_of_chain(sample, *state);
     return;
   }
+}
+
+void Unwinder::add_user(const Sample& sample) {
+  const std::size_t first = stack_.frames.size();
+  time_ = sample.time;
+  add_native(sample);
+  for (const auto& runtime : symbols_.runtimes()) runtime->complete(sample, stack_, first);
 }
 
 const Stack& Unwinder::unwind(const Sample& sample) {

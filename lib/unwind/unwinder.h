@@ -22,19 +22,27 @@ struct StackFrame {
   bool inferred = false;      // Its callee has no unwind information.
   bool tail_call = false;     // It was no longer on the stack. Then `address` is that of its jump,
   bool place_known = true;    // unless that is in doubt.
+  bool interpreted = false;   // It is a call in an interpreted language, and has no address.
+  bool interpreter = false;   // It is native code that runs such calls.
+  std::uint64_t sp = 0;       // Zero if unknown.
 
   static StackFrame at(std::uint64_t address, const Place& place);
   // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.
   std::string name() const;
+  // Null where nothing is known to be mapped.
+  const CodeFile* file() const { return place.segment != nullptr ? place.segment->file : nullptr; }
   // Equal for frames that have the same name for the same reason.
   const void* identity() const;
 };
 
 struct Stack {
   enum class End : std::uint8_t {
-    kComplete,     // Or as complete as the kernel's own call chain was.
-    kNotCopied,    // The callers lie beyond the recorded part of the stack.
-    kNoUnwindInfo  // The outermost frame's code is missing, or says nothing about its caller.
+    kComplete,         // Or as complete as the kernel's own call chain was.
+    kNotCopied,        // The callers lie beyond the recorded part of the stack.
+    kNoUnwindInfo,     // The outermost frame's code is missing, or says nothing about its caller.
+    kNoFramePointer,   // It is a JIT's code, whose frame pointer might skip a caller.
+    kOnlyInterpreted,  // The interpreted calls are all there, but not the outer native ones.
+    kInterpreterDamaged,  // The outer interpreted calls could not be read.
   };
 
   std::vector<StackFrame> frames;  // Innermost first, and so the kernel's before the user's.
@@ -77,9 +85,17 @@ class Unwinder {
   Known& look_up(const Process* process, AddressSpace space, std::uint64_t address);
   void add_chain(const Sample& sample, bool kernel);
   void add_user(const Sample& sample);
+  void add_native(const Sample& sample);
   void add_rest_of_chain(const Sample& sample, const MachineState& state);
   static const FrameRule* rule_of(Known& known);
-  enum class Step : std::uint8_t { kCaller, kInterrupted, kOutermost, kNotCopied, kUnknown };
+  enum class Step : std::uint8_t {
+    kCaller,
+    kInterrupted,
+    kOutermost,
+    kNotCopied,
+    kUnknown,
+    kInDoubt
+  };
   Step infer_step(const Sample& sample, MachineState& state, bool interrupted);
   bool search_stack(const Sample& sample, MachineState& state, const StackFrame& callee);
   // Where the call before that address leads; zero if that is not known; null if there is none.
@@ -88,6 +104,7 @@ class Unwinder {
   const SymbolIndex& symbols_;
   std::unordered_map<Key, Known, KeyHash> known_;
   Stack stack_;
+  Time time_ = 0;  // Of the sample that is being unwound.
 };
 
 }  // namespace itrace::decode

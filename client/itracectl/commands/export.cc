@@ -10,6 +10,7 @@
 #include "client/itracectl/text/progress.h"
 #include "lib/base/text.h"
 #include "lib/recording/sample_choice.h"
+#include "lib/runtimes/runtimes.h"
 
 namespace itrace::ctl {
 namespace {
@@ -119,7 +120,7 @@ Result<int> run_export(const Invocation& call) {
   }
   warn_of_omissions(call, format, reading);
 
-  const decode::SymbolIndex symbols{*reading.recording};
+  const decode::SymbolIndex symbols{*reading.recording, decode::make_runtimes(*reading.recording)};
   ExportJob job{*reading.recording, symbols, reading.filter, {}};
   ITRACE_CHECK(check_contents(call, format, job));
   job.options.jobs = jobs;

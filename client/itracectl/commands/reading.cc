@@ -74,6 +74,7 @@ Deputy::Orders orders_to_read(const decode::Recording& recording) {
   if (recording.manifest) return orders;
   orders.files.insert(recording.kallsyms_path);
   for (const auto& [pid, path] : recording.jit_maps) orders.files.insert(path);
+  for (const auto& [pid, path] : recording.jit_dumps) orders.files.insert(path);
   return orders;
 }
 

@@ -265,10 +265,10 @@ std::vector<Finding> diagnose(const Machine& machine, const std::optional<Daemon
         check_source(machine, "scheduler", machine.scheduler_error, "context switches")}) {
     findings.push_back(daemon ? as_daemon_has_it(source, *daemon) : source);
   }
-  if (daemon && daemon->sources.contains("waits")) {
-    Finding waits = as_daemon_has_it({"waits", kOk, {}}, *daemon);
-    if (waits.verdict == kFailed) waits.verdict = kLimited;
-    findings.push_back(waits);
+  for (const char* name : {"waits", "runtimes"}) {
+    if (!daemon || !daemon->sources.contains(name)) continue;
+    findings.push_back(as_daemon_has_it({name, kOk, {}}, *daemon));
+    if (findings.back().verdict == kFailed) findings.back().verdict = kLimited;
   }
   findings.push_back(check_crashes(machine, daemon));
   if (has_hook(machine)) findings.push_back(check_hook(machine));

@@ -48,11 +48,12 @@ std::string chain(const v1::Report::Stack& stack) {
   const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
     return !frame.runtime() && !frame.kernel();
   });
+  const auto called = analysis::called_by(frames, own);
   std::vector<std::string> names;
   for (auto frame = frames.begin(); frame != frames.end() && names.size() < kLongestChain;
        ++frame) {
     // Of the runtime, only the function that the program called says what it was doing.
-    if (frame->runtime() && own != frames.end() && std::next(frame) != own) continue;
+    if (frame->runtime() && own != frames.end() && frame != called) continue;
     if (frame->kernel() && own != frames.end() && stack.origin() != "sample" &&
         frame != frames.begin())
       continue;

@@ -39,9 +39,18 @@ Row frame_row(const Report::Frame& frame, const Layout& layout) {
 
 // The runtime's frames between two of the program's share a line, and those outside main go.
 std::vector<Row> stack_rows(const Report::Stack& stack, const Layout& layout) {
-  const auto& frames = stack.frames();
+  std::vector<Report::Frame> frames{stack.frames().begin(), stack.frames().end()};
   const auto is_own = [](const Report::Frame& frame) { return !frame.runtime(); };
   const bool brief = !layout.full && std::any_of(frames.begin(), frames.end(), is_own);
+  if (brief) {
+    // Beyond the innermost Python call, the interpreter only leads from one to the next.
+    const auto interpreted =
+        std::find_if(frames.begin(), frames.end(),
+                     [](const Report::Frame& frame) { return frame.language() == "python"; });
+    frames.erase(std::remove_if(interpreted, frames.end(),
+                                [](const Report::Frame& frame) { return frame.interpreter(); }),
+                 frames.end());
+  }
   std::vector<Row> rows;
   for (auto frame = frames.begin(); frame != frames.end();) {
     const auto own = std::find_if(frame, frames.end(), is_own);

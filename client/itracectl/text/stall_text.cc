@@ -80,7 +80,8 @@ std::string path_sentence(const Report& report) {
   std::string text = thread_label(links[0].activity().thread()) + " ";
   for (auto link = links.begin(); link + 1 != links.end(); ++link) {
     text += fmt::format(
-        "waited {}{} {}for {}, which ", times(*link), place(link->activity(), kNamesInPassing),
+        "waited {}{} {}{}for {}, which ", times(*link), place(link->activity(), kNamesInPassing),
+        link->activity().object() == "the GIL" ? "on the GIL " : "",
         link->certainty() == "possible" ? "perhaps " : "", awaited(link->activity().waited_for()));
   }
   return text + ending(*links.rbegin(), report.cause()) + ".";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/process/regions.h"
 #include "lib/base/units.h"
 
 namespace itrace {
@@ -30,23 +31,25 @@ JitMaps::JitMaps(Loop& loop, RingClock& clock, Tracker& tracker, const PrivacyRu
 void JitMaps::watch(std::int32_t pid) {
   const Process* process = tracker_.table().processes().running(pid);
   if (process == nullptr || process->namespace_pid == pid || watched_.size() >= kMaxWatched) return;
-  const Key key{pid, process->born_ns};
-  const auto [entry, added] = watched_.try_emplace(key, loop_);
-  if (!added) return;
-  entry->second.interval = kFirstLook;
-  entry->second.timer.start(kFirstLook, [this, key] { look(key); });
+  for (const std::string& dump : {std::string{}, jit_dump_of(*process)}) {
+    const Key key{pid, process->born_ns, dump};
+    const auto [entry, added] = watched_.try_emplace(key, loop_);
+    if (!added) continue;
+    entry->second.interval = kFirstLook;
+    entry->second.timer.start(kFirstLook, [this, key] { look(key); });
+  }
 }
 
-void JitMaps::look(Key key) {
+void JitMaps::look(const Key& key) {
   Watched& watched = watched_.at(key);
-  const Process* process = tracker_.table().processes().running(key.first);
-  if (process == nullptr || process->born_ns != key.second || process->namespace_pid == key.first ||
-      !process->uid || privacy_.excludes(process, key.first)) {
+  const Process* process = tracker_.table().processes().running(key.pid);
+  if (process == nullptr || process->born_ns != key.born_ns || process->namespace_pid == key.pid ||
+      !process->uid || privacy_.excludes(process, key.pid)) {
     return watched.timer.start(watched.copy ? kKeptAfterExit : 0s,
                                [this, key] { watched_.erase(key); });
   }
   if (watched.too_large) return watched.timer.start(kLongestInterval, [this, key] { look(key); });
-  ask(*process, [this, key, send = inbox_.sender()](const CodeHandle& code) {
+  ask(*process, key.dump, [this, key, send = inbox_.sender()](const CodeHandle& code) {
     send([this, key, code] {
       Watched& entry = watched_.at(key);
       std::uint64_t kept = 0;
@@ -63,20 +66,21 @@ void JitMaps::look(Key key) {
   });
 }
 
-void JitMaps::ask(const Process& process, CodeCache::Done done) {
+void JitMaps::ask(const Process& process, const std::string& dump, CodeCache::Done done) {
   code_.save_jit_map(
       {.pid = process.pid,
        .tid = process.living_tid(),
        .namespace_pid = process.namespace_pid != 0 ? process.namespace_pid : process.pid,
        .uid = process.uid.value_or(0),
        .gid = process.gid,
-       .born_at_ns = process.born_ns != 0 ? clock_.to_wall(process.born_ns) : 0},
+       .born_at_ns = process.born_ns != 0 ? clock_.to_wall(process.born_ns) : 0,
+       .dump_path = dump},
       std::move(done));
 }
 
-void JitMaps::secure(const Process& process, CodeCache::Done done) {
-  const auto watched = watched_.find({process.pid, process.born_ns});
-  ask(process,
+void JitMaps::secure(const Process& process, const std::string& dump, CodeCache::Done done) {
+  const auto watched = watched_.find({process.pid, process.born_ns, dump});
+  ask(process, dump,
       [done = std::move(done), copy = watched != watched_.end() ? watched->second.copy : nullptr](
           const CodeHandle& code) { done(is_saved(code) || !copy ? code : copy); });
 }

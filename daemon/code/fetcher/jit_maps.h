@@ -13,8 +13,9 @@ class JitMaps {
   JitMaps(Loop& loop, RingClock& clock, Tracker& tracker, const PrivacyRules& privacy,
           CodeCache& code);
 
-  // The map as it is now, or else the latest copy. `done` is called as the cache calls it.
-  void secure(const Process& process, CodeCache::Done done);
+  // The map, or with a path that jitdump, as it is now, or else the latest copy. `done` is called
+  // as the cache calls it.
+  void secure(const Process& process, const std::string& dump, CodeCache::Done done);
 
  private:
   struct Watched {
@@ -25,11 +26,16 @@ class JitMaps {
     CodeHandle copy;
     bool too_large = false;
   };
-  using Key = std::pair<std::int32_t, std::uint64_t>;  // The pid, and the birth.
+  struct Key {
+    std::int32_t pid;
+    std::uint64_t born_ns;
+    std::string dump;
+    auto operator<=>(const Key&) const = default;
+  };
 
   void watch(std::int32_t pid);
-  void look(Key key);
-  void ask(const Process& process, CodeCache::Done done);
+  void look(const Key& key);
+  void ask(const Process& process, const std::string& dump, CodeCache::Done done);
 
   Loop& loop_;
   RingClock& clock_;

@@ -229,9 +229,10 @@ Result<Located> Locator::find_mapped(const Order& order) {
 
 Result<Located> Locator::find_jit_map(const Order& order) {
   auto root = pin_root(order.ancestors[0]);
-  // After a crash the process has gone. Its file is in the machine's /tmp unless it had its own.
+  // After a crash the process has gone. Its file is the machine's unless it had its own pids.
   const std::string path = text_in(order.text);
-  if (!root && path == fmt::format("/tmp/perf-{}.map", order.pid)) {
+  if (!root && (path == fmt::format("/tmp/perf-{}.map", order.pid) ||
+                path.ends_with(fmt::format("/jit-{}.dump", order.pid)))) {
     root = pin_root(1);
     if (!root) root = open_file("/", O_PATH);
   }

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "daemon/bpf/runtime_records.h"
 #include "daemon/snapshot/subject_fields.h"
 #include "daemon/sources/waits/records.h"
 #include "lib/base/text.h"
@@ -75,9 +76,14 @@ void LastWords::add_thread(const last_record& record, Bytes stack, Testimony::Th
 }
 
 void LastWords::add(std::uint64_t time_ns, Bytes raw) {
-  const auto record = load<last_record>(raw, 0);
   // What follows is about the end of a process, and not about this signal.
-  if (survives_ || raw.size() < sizeof record + record.size) return;
+  if (survives_) return;
+  if (load<runtime_head>(raw, 0).kind >= kPythonStack) {
+    own_.runtime_records.emplace_back(text_of(raw));
+    return;
+  }
+  const auto record = load<last_record>(raw, 0);
+  if (raw.size() < sizeof record + record.size) return;
   const Bytes data = raw.subspan(sizeof record, record.size);
   distance_ns_ = std::min(distance_ns_, std::max(time_ns, time_ns_) - std::min(time_ns, time_ns_));
   switch (record.kind) {
@@ -121,6 +127,12 @@ void LastWords::add(std::uint64_t time_ns, Bytes raw) {
       return own_.details.set_abort_message(record.address);
     case kLastException:
       return own_.details.set_exception(record.address);
+    case kLastRustPanic: {
+      v1::Details::RustPanic& panic = *own_.details.mutable_rust_panic();
+      panic.set_message(record.address);
+      panic.set_message_size(record.count);
+      return panic.set_location(record.age_ns);
+    }
     default:
       return;
   }
@@ -143,6 +155,8 @@ void LastWords::tell(Testimony& testimony) {
   testimony.fault = std::move(own_.fault);
   testimony.threads = std::move(own_.threads);
   testimony.files = std::move(own_.files);
+  std::move(own_.runtime_records.begin(), own_.runtime_records.end(),
+            std::back_inserter(testimony.runtime_records));
 }
 
 }  // namespace itrace

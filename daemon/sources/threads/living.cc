@@ -17,9 +17,11 @@ constexpr std::size_t kMostThreadsOfOne = 2048;
 // Beyond it, stacks are short.
 constexpr std::size_t kStackBytes = 16 * kMiB;
 constexpr std::size_t kShortStack = 2 * kKiB;
+constexpr std::size_t kRuntimeBytes = 16 * kMiB;
 
 struct Findings {
   std::vector<WaitRecord> threads;
+  std::vector<std::string> runtime_records;
   std::uint64_t left_out = 0;
   std::string failure;
 };
@@ -28,13 +30,20 @@ struct Findings {
 class Search {
  public:
   // `offset` leads from BPF's clock to the rings'.
-  Search(const WaitWatch& watch, std::uint64_t offset) : watch_(watch), offset_(offset) {}
+  Search(const WaitWatch& watch, std::uint64_t offset, bool runtimes)
+      : watch_(watch), offset_(offset) {
+    if (runtimes)
+      take_runtime_ = [this](Bytes raw) {
+        runtime_bytes_ += raw.size();
+        if (runtime_bytes_ <= kRuntimeBytes) found_.runtime_records.emplace_back(text_of(raw));
+      };
+  }
 
   void read(const std::vector<std::int32_t>& pids, bool others) {
     const auto serial = static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
     const std::size_t first = found_.threads.size();
-    const Result<> read =
-        watch_.read_threads(serial, pids, others, [this](Bytes raw) { return take(raw); });
+    const Result<> read = watch_.read_threads(
+        serial, pids, others, [this](Bytes raw) { return take(raw); }, take_runtime_);
     if (!read) found_.failure = read.error().describe();
     find_owners(watch_, std::span{found_.threads}.subspan(first), deadline_);
   }
@@ -62,6 +71,8 @@ class Search {
   Clock::time_point deadline_ = Clock::now() + kLongestSearch;
   std::map<std::int32_t, std::size_t> counts_;
   std::size_t stack_bytes_ = 0;
+  std::size_t runtime_bytes_ = 0;
+  std::function<void(Bytes)> take_runtime_;
   Findings found_;
 };
 
@@ -77,8 +88,9 @@ class LivingWitness final : public Witness {
         now - static_cast<std::uint64_t>(Clock::now().time_since_epoch().count());
     errands_.run(
         [&watch = *watch_, offset, pids = summons.pids, others = summons.all_others,
-         first = summons.trigger.pid()]() mutable {
-          Search search{watch, offset};
+         first = summons.trigger.pid(),
+         runtimes = rings_.layout().parts.contains(GroupKind::kRuntimes)]() mutable {
+          Search search{watch, offset, runtimes};
           // The trigger's process must not be crowded out.
           if (first != 0 && (others || pids.size() > 1)) {
             search.read({first}, false);
@@ -89,9 +101,11 @@ class LivingWitness final : public Witness {
         },
         [now, testimony = std::move(testimony),
          done = std::move(done)](std::optional<Findings> found) {
-          if (!found) found = Findings{{}, 0, "the kernel did not give them in time"};
+          if (!found) found = Findings{{}, {}, 0, "the kernel did not give them in time"};
           for (WaitRecord& record : found->threads)
             testimony->waiting.push_back(std::move(record.waiting));
+          std::move(found->runtime_records.begin(), found->runtime_records.end(),
+                    std::back_inserter(testimony->runtime_records));
           if (found->left_out != 0 || !found->failure.empty()) {
             const std::string why = found->failure.empty() ? "there were too many" : found->failure;
             testimony->losses.push_back(make_loss(

@@ -87,7 +87,7 @@ class ThreadsWitness final : public Witness {
       if (time + kEarliestNs < hearing.trigger.time_ns()) return false;
       if (time > hearing.trigger.time_ns() + kLatestNs) return true;
       const auto parts = parse_sample(event.spec().attr, record);
-      if (parts && load<last_record>(parts->raw, 0).pid == hearing.trigger.pid())
+      if (parts && load<runtime_head>(parts->raw, 0).pid == hearing.trigger.pid())
         found.emplace_back(distance, text_of(record));
       return true;
     });
@@ -98,7 +98,7 @@ class ThreadsWitness final : public Witness {
       const Bytes record = bytes_of(next->second);
       const auto parts = parse_sample(event.spec().attr, record);
       if (parts && next->first + overwritten <= event.data().size())
-        hearing.by_birth.try_emplace(load<last_record>(parts->raw, 0).birth, hearing.trigger)
+        hearing.by_birth.try_emplace(load<runtime_head>(parts->raw, 0).birth, hearing.trigger)
             .first->second.add(origin_of(record).time, parts->raw);
     }
   }

@@ -1,5 +1,6 @@
 #include "daemon/sources/waits/control.h"
 
+#include "daemon/sources/source.h"
 #include "daemon/sources/waits/waits.h"
 
 namespace itrace {
@@ -45,11 +46,12 @@ void WaitControl::connect() {
 
 void WaitControl::tell(bool paused) const {
   const auto records = [this](GroupKind kind) { return !rings_.bpf_outputs(kind).empty(); };
-  watch_->configure({.paused = paused ? 1U : 0U,
-                     .turns = records(GroupKind::kScheduler) ? 1U : 0U,
-                     .shortest_ns = records(GroupKind::kWaits)
-                                        ? static_cast<std::uint64_t>(min_duration_.count())
-                                        : 0});
+  watch_->configure(object_bytes(wait_settings{
+      .paused = paused ? 1U : 0U,
+      .turns = records(GroupKind::kScheduler) ? 1U : 0U,
+      .shortest_ns =
+          records(GroupKind::kWaits) ? static_cast<std::uint64_t>(min_duration_.count()) : 0,
+      .epochs = runtime_epochs_of(rings_, GroupKind::kWaits)}));
 }
 
 }  // namespace itrace

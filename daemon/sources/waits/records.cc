@@ -55,6 +55,7 @@ std::optional<WaitRecord> WaitRecord::read(Bytes raw, std::uint64_t now_ns, std:
   Testimony::Waiting& waiting = record.waiting;
   waiting.origin = {thread.pid, thread.tid, now_ns, cpu};
   waiting.dumpable = Dumpable{head.dumpable};
+  waiting.moment_ns = head.now_ns;
   Wait& wait = waiting.wait;
   wait.set_tid(thread.tid);
   wait.set_time_ns(now_ns);

@@ -34,7 +34,10 @@ class Waits final : public Source {
     const Capture& capture = *builder.input.rest;
     const std::vector<const CopiedRing*> rings = builder.rings(capture, kind());
     const std::size_t first_coverage = builder.history.coverage.size();
-    for (const CopiedRing* ring : rings) builder.cover_records(*ring);
+    for (const CopiedRing* ring : rings) {
+      builder.cover_records(*ring);
+      learn_runtimes(*ring, builder);
+    }
     std::map<std::pair<std::int32_t, std::uint64_t>, std::uint64_t> waker_times;
     for (const wait_kind side : {kWaitWaker, kWaitSleeper}) {
       for (std::size_t index = 0; index < rings.size(); ++index) {

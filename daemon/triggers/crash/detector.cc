@@ -64,7 +64,8 @@ class CrashDetector final : public Detector {
   }
 
   std::optional<crash_report> report_in(const Notice& notice) const {
-    if (const auto report = notice.report(); report && report->signal != 0) return report;
+    if (const auto report = notice.report(); report && (report->signal != 0 || report->exited != 0))
+      return report;
     if (!notice.is_of(tracepoint_)) return std::nullopt;
     const Bytes raw = notice.parts.raw;
     return crash_report{0,

@@ -25,6 +25,8 @@ class SavedCodeFinder final : public CodeFinder {
         kallsyms_ = file;
       } else if (code.kind() == "jit_map") {
         jit_maps_[code.pid()] = file;
+      } else if (code.kind() == "jit_dump") {
+        jit_dumps_[code.pid()] = file;
       } else {
         by_build_id_[code.build_id()] = file;
         if (code.inode() != 0) by_inode_[{code.path(), code.inode()}] = file;
@@ -49,6 +51,7 @@ class SavedCodeFinder final : public CodeFinder {
   void find_symbols(const KernelImage& /*kernel*/, Recording& recording) override {
     recording.kallsyms_path = kallsyms_;
     recording.jit_maps = jit_maps_;
+    recording.jit_dumps = jit_dumps_;
   }
 
  private:
@@ -57,6 +60,7 @@ class SavedCodeFinder final : public CodeFinder {
   std::string vdso_;
   std::string kallsyms_;
   std::map<std::int32_t, std::string> jit_maps_;
+  std::map<std::int32_t, std::string> jit_dumps_;
 };
 
 // Of the entries for its pid, the one whose life overlaps the process's the most.
@@ -148,6 +152,9 @@ void add_manifest(const v1::Snapshot& manifest, Recording& recording) {
                                 loss.has_cpu() ? static_cast<std::int32_t>(loss.cpu()) : -1,
                                 loss.start_ns(), loss.end_ns(), loss.count()});
   }
+  if (manifest.clock().monotonic_ns() != 0)
+    recording.monotonic_offset =
+        static_cast<std::int64_t>(manifest.clock().monotonic_ns() - manifest.clock().perf_ns());
   if (manifest.clock().has_wall()) {
     const auto& wall = manifest.clock().wall();
     const Time since_1970 =
@@ -169,6 +176,33 @@ void add_frame_chains(Bytes chains, Recording& recording) {
   }
 }
 
+void add_runtime_stacks(const v1::Details& details, Recording& recording) {
+  std::map<std::pair<std::int32_t, Time>, const v1::Details::RuntimeStack*> exact;
+  for (const v1::Details::RuntimeStack& stack : details.runtime_stacks()) {
+    if (!stack.before_sample()) {
+      exact[{stack.tid(), stack.time_ns()}] = &stack;
+      continue;
+    }
+    auto sample =
+        std::partition_point(recording.samples.begin(), recording.samples.end(),
+                             [&](const Sample& each) { return each.time < stack.time_ns(); });
+    for (; sample != recording.samples.end() && sample->time - stack.time_ns() < sample->period / 2;
+         ++sample) {
+      if (sample->thread->tid != stack.tid()) continue;
+      sample->runtime = &stack;
+      break;
+    }
+  }
+  const auto attach = [&](Sample& sample) {
+    if (const auto found = exact.find({sample.thread->tid, sample.time}); found != exact.end())
+      sample.runtime = found->second;
+  };
+  for (Sample& sample : recording.wait_samples) attach(sample);
+  for (Sample& sample : recording.thread_samples) attach(sample);
+  if (recording.trigger_sample) attach(*recording.trigger_sample);
+  if (recording.fault_sample) attach(*recording.fault_sample);
+}
+
 // Most snapshots have none.
 void add_details(const v1::Trigger& trigger, const std::string& folder, Recording& recording) {
   const auto details = std::make_shared<v1::Details>();
@@ -183,6 +217,7 @@ void add_details(const v1::Trigger& trigger, const std::string& folder, Recordin
                                 .detail = fmt::format("{} is damaged.", kDetailsName)});
   }
   add_frame_chains(bytes_of(details->frame_chains()), recording);
+  add_runtime_stacks(*details, recording);
   const Thread* thread = recording.thread_at(trigger.tid(), trigger.time_ns());
   for (Process& process : recording.processes) {
     if (thread == nullptr || thread->process != &process) continue;

@@ -100,17 +100,6 @@ TEST(Demangle, ShortensTemplatesButNotOperators) {
   EXPECT_EQ(without_template_arguments("a<b", "<>"), "a<b");
 }
 
-TEST(JitMap, LaterEntriesReplaceThoseTheyOverlap) {
-  const TextFile text{
-      "1000 100 old\n2000 10 LazyCompile:*f a.js:1\nnonsense\n0x1080 0x20 new\033\n"
-      "ffffffffffffffff 10 wraps\n"};
-  const auto file = SymbolFile::jit_map(text.path());
-  EXPECT_EQ(name_at(*file, 0x1000), "none");
-  EXPECT_EQ(name_at(*file, 0x109f), "new\\x1b");
-  EXPECT_EQ(name_at(*file, 0x2000), "LazyCompile:*f a.js:1");
-  EXPECT_EQ(name_at(*file, 0x2010), "none");
-}
-
 TEST(Kallsyms, AFunctionEndsWhereTheNextBegins) {
   const TextFile text{
       "0000000000000000 T hidden\nffffffffc0000000 t probe\t[e1000]\n"

@@ -1,7 +1,7 @@
-// The SymbolFiles that are lines of text: JIT maps and the kernel's symbols.
+// The SymbolFile of the kernel, from the text of /proc/kallsyms.
 #include <algorithm>
 #include <deque>
-#include <map>
+
 #include <mutex>
 
 #include "lib/base/input_file.h"
@@ -19,37 +19,8 @@ constexpr std::size_t kLargestFile = 512 * kMiB;
 // Keeps the last symbol before a hole from claiming the modules and BPF programs after it.
 constexpr std::uint64_t kLongestKernelFunction = 128 * kKiB;
 
-// Removes and returns the text before `separator`.
-std::string_view take(std::string_view& text, char separator) {
-  const std::size_t end = std::min(text.find(separator), text.size());
-  const std::string_view piece = text.substr(0, end);
-  text.remove_prefix(std::min(end + 1, text.size()));
-  return piece;
-}
-
 std::optional<std::uint64_t> take_hex(std::string_view& line) {
-  std::string_view word = take(line, ' ');
-  if (word.starts_with("0x")) word.remove_prefix(2);
-  return parse_number<std::uint64_t>(word, 16);
-}
-
-// "START SIZE NAME". A JIT reuses memory, so a later line replaces those that it overlaps.
-std::vector<RawSymbol> parse_jit_map(std::string_view text) {
-  std::map<std::uint64_t, RawSymbol> live;
-  while (!text.empty()) {
-    std::string_view line = take(text, '\n');
-    const auto start = take_hex(line);
-    const auto size = take_hex(line);
-    if (!start || !size || *start + *size <= *start || trim(line).empty()) continue;
-    auto first = live.lower_bound(*start);
-    if (first != live.begin() && std::prev(first)->second.end > *start) --first;
-    live.erase(first, live.lower_bound(*start + *size));
-    live[*start] = {*start, *start + *size, trim(line)};
-  }
-  std::vector<RawSymbol> symbols;
-  symbols.reserve(live.size());
-  for (const auto& entry : live) symbols.push_back(entry.second);
-  return symbols;
+  return parse_number<std::uint64_t>(take(line, ' '), 16);
 }
 
 // "ADDRESS TYPE NAME", and a tab and the module if there is one.
@@ -90,23 +61,6 @@ class Text {
  private:
   Mapping mapping_;
   std::string copy_;
-};
-
-class JitSymbols final : public SymbolFile {
- public:
-  explicit JitSymbols(std::string file) : file_(std::move(file)) {}
-
-  const Function* find(std::uint64_t position) const override {
-    std::call_once(loaded_,
-                   [this] { functions_ = FunctionTable{parse_jit_map(text_.read(file_))}; });
-    return functions_.find(position);
-  }
-
- private:
-  const std::string file_;
-  mutable std::once_flag loaded_;
-  mutable Text text_;
-  mutable FunctionTable functions_;
 };
 
 // Parsing all of kallsyms takes longer than unwinding a snapshot. The kernel's own lines come first
@@ -165,10 +119,6 @@ class KernelSymbols final : public SymbolFile {
 };
 
 }  // namespace
-
-std::unique_ptr<SymbolFile> SymbolFile::jit_map(std::string file) {
-  return std::make_unique<JitSymbols>(std::move(file));
-}
 
 std::unique_ptr<SymbolFile> SymbolFile::kallsyms(std::string file) {
   return std::make_unique<KernelSymbols>(std::move(file));

@@ -1,0 +1,1 @@
+itrace_folder(USES daemon/bpf daemon/rings daemon/snapshot daemon/sources)
