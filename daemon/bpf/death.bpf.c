@@ -11,7 +11,7 @@
 
 enum { kIllegal = 4, kAbort = 6, kKill = 9 };
 enum { kByKill = 0, kByQueue = -1, kByThreadKill = -6, kByKernel = 0x80 };
-enum { kOnAlternateStack = 0x08000000, kGroupExit = 4, kExitGroup = 231 };
+enum { kOnAlternateStack = 0x08000000, kExitGroup = 231 };
 enum { kSlots = 256 };
 static const __u64 kSecond = 1000000000;
 

@@ -143,6 +143,8 @@ struct cred {
   kuid_t euid;
 } KERNEL_TYPE;
 
+enum { kGroupExit = 4 };  // Among its flags.
+
 struct signal_struct {
   unsigned int flags;
   int nr_threads;

@@ -83,9 +83,9 @@ static __always_inline long try_for_runtime(__u32 index, struct reading* reading
                                             const int outside) {
   const __u64 kCookie = 0x7970677562656478;  // "xdebugpy"
   struct runtime_work* own = reading->own;
-  if (index % kThreadWords == 0 &&
-      !fetch(reading, own->words, sizeof own->words, own->cursor + 8ULL * index, outside))
-    return 1;
+  // A young interpreter has yet to touch some of its pages.
+  if (index % kThreadWords == 0)
+    fetch(reading, own->words, sizeof own->words, own->cursor + 8ULL * index, outside);
   const __u64 word = own->words[index % kThreadWords];
   if (!is_pointer(word) || fetch_word(reading, word, outside) != kCookie) return 0;
   own->c_frame = word;
@@ -129,7 +129,7 @@ static __always_inline struct python* known_python(struct task_struct* task) {
 
 // False if its version is not known, or not yet.
 static __always_inline int find_layout(struct reading* reading, const int outside) {
-  const __u64 kSearchEveryNs = 1000000000;
+  const __u64 kLongestPauseNs = 1000000000;
   struct python* python = &reading->own->python;
   struct task_struct* task = reading->task;
   const struct python* known = known_python(task);
@@ -139,7 +139,8 @@ static __always_inline int find_layout(struct reading* reading, const int outsid
   REPEAT(try_fixed_layout, kFixedPythons, reading, outside);
   const __u64 now = bpf_ktime_get_ns();
   if (!python->layout.version && now >= python->next_search_ns) {
-    python->next_search_ns = now + kSearchEveryNs;
+    const __u64 pause = (now - python->birth) / 8;
+    python->next_search_ns = now + (pause < kLongestPauseNs ? pause : kLongestPauseNs);
     find_listed_layout(reading, outside);
   }
   const int pid = task->tgid;

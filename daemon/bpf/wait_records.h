@@ -27,6 +27,7 @@ enum wait_cause {
   kByIo = 3,
   kByNetwork = 4,
   kByInterrupt = 5,
+  kByEnding = 6,
 };
 
 enum wait_object_kind {

@@ -92,6 +92,7 @@ int at_switch(__u64* context) {
 
 static __always_inline __u8 cause_of(const struct cpu* cpu, struct task_struct* sleeper) {
   enum { kTimers = 2, kReceiving = 4, kBlock = 5, kPreciseTimers = 9 };
+  if (sleeper->signal->flags & kGroupExit) return kByEnding;
   if (!cpu->in_interrupt && !cpu->in_timer && !cpu->softirq &&
       (__u32)bpf_get_current_pid_tgid() != 0)
     return kByThread;

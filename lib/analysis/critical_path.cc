@@ -111,7 +111,7 @@ Path follow(const Inquiry& inquiry, Step first) {
   }
 }
 
-void describe_step(Inquiry& inquiry, const Step& step, Report::Link& link) {
+void describe_step(Inquiry& inquiry, const Step& step, bool first, Report::Link& link) {
   Report::Activity& activity = *link.mutable_activity();
   if (!step.delay) {
     const auto busier = [&](Span a, Span b) {
@@ -130,7 +130,14 @@ void describe_step(Inquiry& inquiry, const Step& step, Report::Link& link) {
   activity.set_duration_ns(step.delay->total);
   for (const Span span : step.delay->spans)
     activity.set_start_ns(std::min(activity.start_ns(), span.start));
-  link.set_waits(static_cast<std::uint32_t>(step.delay->spans.size()));
+  // One wait may reach over several of the waits that it explains.
+  std::set<const Wait*> wholes;
+  for (const Span span : step.delay->spans)
+    wholes.insert(inquiry.schedule().wait_at(*step.thread, span.start));
+  link.set_waits(static_cast<std::uint32_t>(wholes.size()));
+  if (const Wait* whole = inquiry.schedule().wait_at(*step.thread, wait.span.start);
+      !first && whole != nullptr && whole->waking)
+    activity.set_ongoing(false);
   link.set_certainty(step.culprit.certainty);
   link.set_basis(wait.facts().owner_has_gone()
                      ? "the thread that the lock names as its owner has ended"
@@ -147,7 +154,8 @@ void describe_step(Inquiry& inquiry, const Step& step, Report::Link& link) {
 }
 
 void describe_path(Inquiry& inquiry, const Path& path, Report& report) {
-  for (const Step& step : path.steps) describe_step(inquiry, step, *report.add_critical_path());
+  for (const Step& step : path.steps)
+    describe_step(inquiry, step, &step == path.steps.data(), *report.add_critical_path());
   if (report.cause().empty()) report.set_cause(std::string{path.cause});
 }
 
@@ -160,6 +168,16 @@ bool is_in_a_lock(Inquiry& inquiry, const Wait& wait) {
     return name.starts_with("Lock") || name.ends_with("::lock") || name.ends_with("_lock") ||
            name.ends_with("LockAcquire");
   });
+}
+
+// Such as a thread of Go's scheduler, or of a pool in Python's library.
+bool has_no_job(Inquiry& inquiry, const Wait& wait) {
+  if (wait.note == nullptr || wait.note->sample == nullptr) return false;
+  const decode::Stack& stack = inquiry.unwinder().unwind_user(*wait.note->sample);
+  return stack.end == decode::Stack::End::kComplete && !wait.note->sample->user_stack.empty() &&
+         std::ranges::all_of(stack.frames, [&](const decode::StackFrame& frame) {
+           return inquiry.is_runtime(frame);
+         });
 }
 
 // On any machine the longest waits are those of threads that have nothing to do. These never are.
@@ -210,6 +228,7 @@ void add_worst_wait(Inquiry& inquiry, Span span, Report& report) {
   });
   doubtful.resize(std::min(doubtful.size(), kCloserLooks));
   for (const Step& step : doubtful) {
+    if (step.delay && has_no_job(inquiry, step.delay->example)) continue;
     const Path path = follow(inquiry, step);
     const bool led_on = path.steps.size() > 1 || *path.steps[0].culprit.basis != '\0';
     const bool on_work =

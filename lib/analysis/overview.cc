@@ -66,7 +66,9 @@ std::vector<Load> measure_processes(const Inquiry& inquiry, Span span) {
     load.cpu += schedule.cpu_time(*thread, span);
     for (const Sample* sample : schedule.samples(*thread, span)) {
       load.samples.push_back(sample);
-      if (inquiry.recording().runs.empty() && sample->event->clock) load.cpu += sample->period;
+      // A thread may have come to its CPU before the first recorded switch.
+      if (sample->event->clock && schedule.runs(*thread, {sample->time, sample->time}).empty())
+        load.cpu += sample->period;
     }
   }
   return loads;

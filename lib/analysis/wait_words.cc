@@ -57,6 +57,8 @@ const char* name_of(Details::Cause cause) {
       return "io";
     case Details::NETWORK:
       return "network";
+    case Details::ENDING:
+      return "exit";
     default:
       return "interrupt";
   }

@@ -91,10 +91,13 @@ Bytes SymbolIndex::data(const Process& process, AddressSpace space, std::uint64_
   for (auto near = above - (above != code.begin() ? 1 : 0); near != code.end() && near <= above;
        ++near) {
     const SymbolFile* file = of(*(*near)->file);
-    const std::uint64_t probe =
+    if (file == nullptr) continue;
+    // The first page may be shared with other data, and the kernel maps a program's first segment
+    // as long as all together.
+    std::uint64_t probe =
         (*near)->start + ((*near)->end - (*near)->start - 1) / kPageSize * kPageSize;
-    const auto linked =
-        file != nullptr ? file->linked_address((*near)->offset_of(probe)) : std::nullopt;
+    if (!file->linked_address((*near)->offset_of(probe))) probe = (*near)->start;
+    const auto linked = file->linked_address((*near)->offset_of(probe));
     if (const Bytes found = linked ? file->constants_at(address - probe + *linked) : Bytes{};
         !found.empty())
       return found;

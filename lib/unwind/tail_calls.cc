@@ -116,8 +116,11 @@ std::vector<StackFrame> with_tail_calls(const std::vector<StackFrame>& frames, c
         callee.signal_frame || callee.function == nullptr || callee.place.is_made ||
         frames[index + 1].signal_frame)
       continue;
-    const std::vector<StackFrame> between = Bridge{callee, sample, symbols}.from(frames[index + 1]);
-    all.insert(all.end(), between.begin(), between.end());
+    for (StackFrame between : Bridge{callee, sample, symbols}.from(frames[index + 1])) {
+      between.interpreter =
+          frames[index + 1].interpreter && between.file() == frames[index + 1].file();
+      all.push_back(between);
+    }
   }
   return all;
 }

@@ -60,7 +60,7 @@ std::string about_process(const v1::Snapshot& snapshot) {
           field("Unit", trigger.unit()) + field("User Unit", trigger.user_unit()) +
           field("Withheld", trigger.memory_withheld()) +
           field("Container", trigger.container_id()) + field("Pod", trigger.pod_uid());
-  if (trigger.kind() == TriggerKind::kCrash) {
+  if (trigger.kind() == TriggerKind::kCrash && !trigger.has_exit_status()) {
     std::string boot = snapshot.host().boot_id();
     std::erase(boot, '-');
     text += field("Core Dump", fmt::format("coredumpctl info {}{}", trigger.pid(),

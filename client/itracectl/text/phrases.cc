@@ -49,11 +49,21 @@ std::string chain(const v1::Report::Stack& stack) {
     return !frame.runtime() && !frame.kernel();
   });
   const auto called = analysis::called_by(frames, own);
+  // A runtime's own thread still has only one call into the library where it waits.
+  const auto user = std::find_if(frames.begin(), frames.end(),
+                                 [](const Frame& frame) { return !frame.kernel(); });
+  const auto caller = std::find_if(
+      user, frames.end(), [&](const Frame& frame) { return frame.module() != user->module(); });
+  const bool interprets = std::any_of(
+      user, frames.end(), [](const Frame& frame) { return frame.language() == "python"; });
   std::vector<std::string> names;
   for (auto frame = frames.begin(); frame != frames.end() && names.size() < kLongestChain;
        ++frame) {
     // Of the runtime, only the function that the program called says what it was doing.
     if (frame->runtime() && own != frames.end() && frame != called) continue;
+    if (own == frames.end() && ((frame->interpreter() && interprets) ||
+                                (caller != frames.end() && frame >= user && frame + 1 < caller)))
+      continue;
     if (frame->kernel() && own != frames.end() && stack.origin() != "sample" &&
         frame != frames.begin())
       continue;

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "daemon/code/saver/unwritten.h"
 #include "lib/base/mapping.h"
 #include "lib/base/text.h"
 
@@ -243,6 +244,13 @@ Result<Located> Locator::find_jit_map(const Order& order) {
   constexpr std::int64_t kTickNs = 20'000'000;
   if (!found || found->owner != order.uid || found->stamp.changed_ns + kTickNs < order.mapped_at_ns)
     return none();
+  if (path.ends_with(".dump")) {
+    const AsUser user{order.uid, order.gid};
+    found->unwritten = unwritten_bytes(order.ancestors[0], base_name(path));
+    if (const auto now = describe(pinned->get()); !now || now->stamp != found->stamp)
+      found->unwritten.clear();
+    found->stamp.size += found->unwritten.size();
+  }
   if (found->stamp == order.known) return found;
   ITRACE_CHECK(identify_file_system(pinned->get(), *found, order));
   const AsUser user{order.uid, order.gid};

@@ -15,6 +15,8 @@ struct Located {
   std::uint32_t owner = 0;
   std::int64_t file_system = 0;  // As statfs names it.
   bool local = false;
+  // It follows the file, and counts in the size of the stamp.
+  std::string unwritten{};  // NOLINT(readability-redundant-member-init): optional.
 };
 
 class Locator {

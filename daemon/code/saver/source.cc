@@ -164,11 +164,14 @@ std::unique_ptr<Source> Source::open(Locator& locator, const Order& order, Answe
                                     to_hex(object_bytes(found->stamp)), to_hex(answer.build_id)));
   }
   answer.outcome = Outcome::kDone;
-  return std::make_unique<Source>(order.kind, std::move(found->file), found->stamp);
+  return std::make_unique<Source>(order.kind, std::move(*found));
 }
 
-Source::Source(Kind kind, UniqueFd file, const Stamp& stamp)
-    : kind_(kind), file_(std::move(file)), stamp_(stamp) {}
+Source::Source(Kind kind, Located found)
+    : kind_(kind),
+      file_(std::move(found.file)),
+      stamp_(found.stamp),
+      unwritten_(std::move(found.unwritten)) {}
 
 Result<bool> Source::load(Answer& answer) {
   if (!stream_) {
@@ -194,9 +197,15 @@ Result<Bytes> Source::read_step(MutableBytes buffer) {
   buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), stamp_.size - offset_));
   // Asked before the first read, since readahead soon makes everything look cached.
   if (offset_ == 0 && stamp_.size > kLargeFile) cold_ = cold_steps(file_.get(), stamp_.size);
+  const std::uint64_t written = stamp_.size - unwritten_.size();
+  const std::size_t wanted =
+      std::min<std::uint64_t>(buffer.size(), written - std::min(written, offset_));
+  if (wanted < buffer.size())
+    std::memcpy(buffer.data() + wanted, unwritten_.data() + (offset_ + wanted - written),
+                buffer.size() - wanted);
   std::size_t filled = 0;
-  while (filled < buffer.size()) {
-    const ssize_t got = ::pread(file_.get(), buffer.data() + filled, buffer.size() - filled,
+  while (filled < wanted) {
+    const ssize_t got = ::pread(file_.get(), buffer.data() + filled, wanted - filled,
                                 static_cast<off_t>(offset_ + filled));
     if (got < 0) return fail_errno(errno, "reading the file");
     if (got == 0) return fail(ESTALE, "the file shrank while it was copied");

@@ -17,7 +17,7 @@ class Source {
   // Carries out kOpen. Null if the answer is anything but kDone.
   static std::unique_ptr<Source> open(Locator& locator, const Order& order, Answer& answer);
 
-  Source(Kind kind, UniqueFd file, const Stamp& stamp);
+  Source(Kind kind, Located found);
 
   // Each does one step, and returns whether that was the last.
   Result<bool> load(Answer& answer);
@@ -32,6 +32,7 @@ class Source {
   const Kind kind_;
   UniqueFd file_;
   Stamp stamp_;
+  std::string unwritten_;
   UniqueFd stream_;  // /proc/kallsyms, while it is loaded into file_.
   UniqueFd output_;
   std::uint64_t offset_ = 0;

@@ -89,6 +89,10 @@ bool GoSymbols::try_module(std::uint64_t address) {
                                               [this](std::uint64_t at) { return bytes_at(at); },
                                               [this](std::uint64_t at) { return pointer_at(at); }});
   functions_ = LazyFunctions{table_->size()};
+  for (std::size_t index = 0; index < table_->size() && !wrapper_role_; ++index) {
+    if (const auto entry = table_->entry(index); entry.name == "runtime.deferreturn")
+      wrapper_role_ = entry.role;
+  }
   return true;
 }
 
@@ -165,6 +169,11 @@ const FrameRule* GoSymbols::frame_rule(std::uint64_t position) const {
                       entry,
                       table_->frame_size(entry, linked_address(position).value_or(0)).value_or(0)))
               .first->second;
+}
+
+bool GoSymbols::is_wrapper(std::uint64_t position) const {
+  const auto index = index_of(position);
+  return index && table_ && wrapper_role_ != 0 && table_->entry(*index).role == wrapper_role_;
 }
 
 // Its name has a byte of flags and its length first, and may be shared with that of its pointer.

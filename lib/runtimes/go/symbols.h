@@ -36,6 +36,8 @@ class GoSymbols final : public SymbolFile {
   };
   // Null unless one of the file's types can be at that linked address.
   std::optional<Type> type_at(std::uint64_t address) const;
+  // The compiler has made it, as for a go statement, and Go leaves it out of its own stacks.
+  bool is_wrapper(std::uint64_t position) const;
 
  private:
   Bytes bytes_at(std::uint64_t address) const;
@@ -50,6 +52,7 @@ class GoSymbols final : public SymbolFile {
   std::optional<GoTable> table_;
   std::uint64_t types_ = 0;
   std::uint64_t types_end_ = 0;
+  std::optional<std::uint8_t> wrapper_role_;
   LazyFunctions functions_;
   mutable std::mutex mutex_;
   mutable std::unordered_map<std::uint64_t, std::vector<SourceFrame>> sources_;

@@ -97,9 +97,11 @@ GoTable::Entry GoTable::entry(std::size_t index) const {
               listed(index + 1, true),
               {},
               false,
+              0,
               functions_ + listed(index, false) + (version_ == 116 ? 8 : 4)};
   entry.name = load_string(names_, field(entry, kName));
   entry.writes_sp = (field(entry, kFlags) & kWritesSp) != 0;
+  entry.role = static_cast<std::uint8_t>(field(entry, kFlags));
   return entry;
 }
 

@@ -27,6 +27,7 @@ class GoTable {
     std::uint64_t end = 0;
     std::string_view name;
     bool writes_sp = false;  // In a way that frame_size() does not tell.
+    std::uint8_t role = 0;   // Its FuncID, whose numbers change with the version.
     std::size_t fields = 0;  // Where those after its start are in the table.
   };
   struct Level {

@@ -130,7 +130,7 @@ std::optional<std::size_t> CodeLog::find(std::uint64_t address, std::uint64_t ti
 
 // The list begins with the address that the code had first, and a count.
 CodeLog::Line CodeLog::line_at(const Entry& entry, std::uint64_t offset) const {
-  const std::uint64_t address = load<std::uint64_t>(entry.lines, 0) + line_shift_ + offset;
+  const std::uint64_t start = load<std::uint64_t>(entry.lines, 0) + line_shift_;
   Line line;
   std::string_view file;
   std::size_t at = 16;
@@ -139,11 +139,13 @@ CodeLog::Line CodeLog::line_at(const Entry& entry, std::uint64_t offset) const {
     const auto next = load<LineEntry>(entry.lines, at);
     const std::string_view name = load_string(entry.lines, at + sizeof next);
     if (name != "\xff") file = name;  // That stands for the same again.
-    if (next.address > address) break;
+    if (next.address - start > entry.size) return {};
+    if (next.address - start > offset) break;
     line = {file, std::max(next.line, 0)};
     at += sizeof next + name.size() + 1;
   }
-  return line;
+  // Some versions of V8 write a file's name after they have freed it.
+  return printable(line.file) == line.file ? line : Line{};
 }
 
 }  // namespace itrace::decode

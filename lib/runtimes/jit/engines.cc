@@ -64,7 +64,8 @@ constexpr std::array<JitEngine, 3> kEngines{{
        return !name.is_method || begins(name.function, {"java.", "javax.", "jdk.", "sun."});
      },
      "run `jcmd PID Compiler.perfmap` before a snapshot, or start it with "
-     "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+     "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit. Its callers need "
+     "-XX:+PreserveFramePointer",
      "start it with -XX:+PreserveFramePointer"},
     {"javascript",
      {"node", "libnode.so", "nodejs", "libuv.so"},

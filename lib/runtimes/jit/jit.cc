@@ -120,15 +120,23 @@ class Jit final : public Runtime {
     const Process& process = *scene.sample.thread->process;
     const JitEngine& engine = engine_of(process);
     const std::string name = valid_utf8(process.comm);
-    std::vector<std::string> sentences;
-    if (!names_.contains(&process) && !engine.how_to_get_names.empty())
-      sentences.push_back(
-          fmt::format("The compiled code of {} has no names: {}.", name, engine.how_to_get_names));
-    if (is_compiled(frames.back()) && scene.stack.end != Stack::End::kComplete &&
+    if (engine.language.empty()) return {};
+    if (!names_.contains(&process))
+      return fmt::format("The compiled code of {} has no names: {}.", name,
+                         engine.how_to_get_names);
+    if (std::ranges::any_of(frames, [](const StackFrame& frame) {
+          return frame.function != nullptr &&
+                 frame.function->symbol() == "Builtins_InterpreterEntryTrampoline";
+        }))
+      return fmt::format(
+          "For the functions of {} that have yet to be compiled, start it with "
+          "--interpreted-frames-native-stack.",
+          name);
+    if (is_method(frames.back()) && scene.stack.end != Stack::End::kComplete &&
         !engine.how_to_get_callers.empty() && !has_shown_frame_pointers(scene))
-      sentences.push_back(fmt::format("For the callers of compiled code in {}, {}.", name,
-                                      engine.how_to_get_callers));
-    return join(sentences, " ");
+      return fmt::format("For the callers of compiled code in {}, {}.", name,
+                         engine.how_to_get_callers);
+    return {};
   }
 
  private:

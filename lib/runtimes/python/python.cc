@@ -129,6 +129,8 @@ class Python final : public Runtime {
         ++after_last;
     }
     const bool whole = stack.end == Stack::End::kComplete;
+    // Native frames beyond missing calls would pass for the last one's callers.
+    if (calls->end() != Calls::WHOLE && count != 0) stack.frames.resize(after_last);
     add_calls(*calls, next, count, whole ? after_last : stack.frames.size(), stack);
     if (calls->end() == Calls::UNREADABLE) {
       stack.end = Stack::End::kInterpreterDamaged;
