@@ -190,9 +190,9 @@ static __attribute__((noinline)) void keep_runtime(struct call* call, struct run
   if (own->stack.head.kind) write_runtime(&reading, kAtDeath, 0);
 }
 
-// The record has the signal, if there is one.
+// The record has the signal, or else `runtime` has the goroutine.
 static __always_inline void report_death(struct call* call, struct runtime_work* runtime,
-                                         struct task_struct* task) {
+                                         struct task_struct* task, const int by_signal) {
   struct work* work = call->work;
   struct last_record* record = &work->record;
   read_registers(task, &record->registers, sizeof record->registers);
@@ -221,9 +221,16 @@ static __always_inline void report_death(struct call* call, struct runtime_work*
   if (whole) {
     const __u64 above = task->sas_ss_sp + task->sas_ss_size - record->registers.sp;
     keep_surroundings(call, above <= task->sas_ss_size ? above : kStackReach);
-    if (aborted) keep_last_words(call, record->registers.ip, record->registers.sp);
-    if (aborted || record->signal.number == kIllegal) keep_rust_panic(call, record->registers.sp);
-    keep_runtime(call, runtime);
+    if (by_signal) {
+      if (aborted) keep_last_words(call, record->registers.ip, record->registers.sp);
+      if (aborted || record->signal.number == kIllegal) keep_rust_panic(call, record->registers.sp);
+      keep_runtime(call, runtime);
+    } else {
+      struct reading reading = {call->context, work, runtime, task};
+      runtime->stack.head.kind = kGoStack;
+      copy_goroutine(&reading, 0);
+      write_runtime(&reading, kAtDeath, 0);
+    }
     if (runtime->stack.head.kind == kGoStack) keep_go_panic(call, &runtime->stack);
     // The daemon has no 32-bit vdso of its own to save.
     if (record->registers.cs != kCode64)
@@ -272,7 +279,7 @@ int at_signal(struct bpf_raw_tracepoint_args* context) {
   } else if (action.handler == kDefault) {
     if (!dumps_core(signal) || !begin_work(call.work, task)) return 0;
     read_signal(&call.work->record.signal, task, context);
-    report_death(&call, runtime, task);
+    report_death(&call, runtime, task, 1);
   } else if (action.handler != kIgnore) {
     is_fault(signal) ? note_fault(context, task, action.flags) : forget_finished_fault(task);
   }
@@ -344,7 +351,7 @@ static __always_inline void report_go_failure(struct call* call, struct task_str
     report.code = slot->work.record.signal.code;
   }
   __builtin_memset(&call->work->record.signal, 0, sizeof call->work->record.signal);
-  report_death(call, reading.own, task);
+  report_death(call, reading.own, task, 0);
   bpf_perf_event_output(call->context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
 }
 

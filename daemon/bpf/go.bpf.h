@@ -50,9 +50,9 @@ static __always_inline void copy_goroutine(struct reading* reading, const int ou
   const __u64 sp = scratch_word(own, kGoSavedSp);
   if (sp < scratch_word(own, 0) || sp >= scratch_word(own, 8)) return;
   __u64 size = scratch_word(own, 8) - sp;
-  OPAQUE(size);
+
   if (size > kRuntimeStackBytes) size = kRuntimeStackBytes;
-  if (!fetch_dumped(reading, own->bytes, size, sp, outside)) return;
+  if (!fetch_dumped(reading, own->bytes, kRuntimeStackBytes, size, sp, outside)) return;
   own->stack.sp = sp;
   own->stack.ip = scratch_word(own, kGoSavedIp);
   own->stack.head.size = (__u32)size;

@@ -79,7 +79,7 @@ std::map<std::string, std::function<int()>> parts_of(bpf_object* object,
 Result<BpfPrograms> BpfPrograms::open(Bytes object, std::uint64_t first_key,
                                       const Descriptors& held,
                                       const std::set<std::string>& left_out) {
-  ::libbpf_set_print(log_libbpf);
+  [[maybe_unused]] static const auto replaced = ::libbpf_set_print(log_libbpf);
   const std::unique_ptr<bpf_object, decltype(&::bpf_object__close)> opened{
       ::bpf_object__open_mem(object.data(), object.size(), nullptr), &::bpf_object__close};
   if (!opened) return refusal(errno, "reading a BPF program");

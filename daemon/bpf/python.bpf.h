@@ -13,7 +13,7 @@ struct described {
   __u64 older;
 };
 
-enum { kDescribedSets = 2048, kInterpreterOffset = 16 };
+enum { kDescribedSets = 2048, kTagBits = 3 };
 
 MAP(pythons, BPF_MAP_TYPE_LRU_HASH, 4096, int, struct python);
 // The code objects that have been described in this epoch. One that is forgotten is described
@@ -60,14 +60,13 @@ static __always_inline __u64 basic_size(struct reading* reading, __u64 object, c
   return fetch_word(reading, fetch_word(reading, object + type, outside) + type + 24, outside);
 }
 
-static __always_inline long try_fixed_layout(__u32 index, struct reading* reading,
-                                             const int outside) {
+static __always_inline long try_layout(__u32 index, struct reading* reading, const int outside) {
   struct runtime_work* own = reading->own;
   struct python_layout* layout = &own->python.layout;
-  *layout = kFixedLayouts[index % kFixedPythons];
+  *layout = kLayouts[index % kLayoutCount];
   if (fetch_word(reading, own->found + layout->thread_id, outside) == own->self) {
     begin_frames(reading, outside);
-    const __u64 code = fetch_word(reading, own->cursor + layout->code, outside);
+    const __u64 code = fetch_word(reading, own->cursor + layout->code, outside) & ~(__u64)kTagBits;
     if (basic_size(reading, code, outside) == layout->code_size &&
         (!layout->frame_object_size ||
          basic_size(reading, own->cursor, outside) == layout->frame_object_size))
@@ -76,46 +75,7 @@ static __always_inline long try_fixed_layout(__u32 index, struct reading* readin
   layout->version = 0;
   return 0;
 }
-BOTH_WAYS(try_fixed_layout)
-
-// The interpreter points to the runtime, at a place that only the runtime tells.
-static __always_inline long try_for_runtime(__u32 index, struct reading* reading,
-                                            const int outside) {
-  const __u64 kCookie = 0x7970677562656478;  // "xdebugpy"
-  struct runtime_work* own = reading->own;
-  // A young interpreter has yet to touch some of its pages.
-  if (index % kThreadWords == 0)
-    fetch(reading, own->words, sizeof own->words, own->cursor + 8ULL * index, outside);
-  const __u64 word = own->words[index % kThreadWords];
-  if (!is_pointer(word) || fetch_word(reading, word, outside) != kCookie) return 0;
-  own->c_frame = word;
-  return 1;
-}
-BOTH_WAYS(try_for_runtime)
-
-static __always_inline long look_up_offset(__u32 index, struct reading* reading,
-                                           const int outside) {
-  __u64 field = index;
-  OPAQUE(field);
-  if (field >= kPythonOffsets) return 1;
-  __u16* offset = (__u16*)&reading->own->python.layout + kFirstPythonOffset + field;
-  if (*offset) *offset = (__u16)fetch_word(reading, reading->own->c_frame + *offset, outside);
-  return 0;
-}
-BOTH_WAYS(look_up_offset)
-
-static __always_inline void find_listed_layout(struct reading* reading, const int outside) {
-  enum { kInterpreterWords = 1024 };
-  struct runtime_work* own = reading->own;
-  own->cursor = fetch_word(reading, own->found + kInterpreterOffset, outside);
-  own->c_frame = 0;
-  REPEAT(try_for_runtime, kInterpreterWords, reading, outside);
-  __u64 row = (fetch_word(reading, own->c_frame + 8, outside) >> 16) - 0x030d;
-  OPAQUE(row);
-  if (row >= kListingPythons) return;
-  own->python.layout = kListedLayouts[row];
-  REPEAT(look_up_offset, kPythonOffsets, reading, outside);
-}
+BOTH_WAYS(try_layout)
 
 // Null unless the process has been seen to be a Python.
 static __always_inline struct python* known_python(struct task_struct* task) {
@@ -129,20 +89,14 @@ static __always_inline struct python* known_python(struct task_struct* task) {
 
 // False if its version is not known, or not yet.
 static __always_inline int find_layout(struct reading* reading, const int outside) {
-  const __u64 kLongestPauseNs = 1000000000;
   struct python* python = &reading->own->python;
   struct task_struct* task = reading->task;
   const struct python* known = known_python(task);
-  *python = known ? *known
-                  : (struct python){task->group_leader->start_time, task->self_exec_id, 0, 0, {}};
+  *python =
+      known ? *known : (struct python){task->group_leader->start_time, task->self_exec_id, 0, {}};
   if (python->layout.version) return 1;
-  REPEAT(try_fixed_layout, kFixedPythons, reading, outside);
-  const __u64 now = bpf_ktime_get_ns();
-  if (!python->layout.version && now >= python->next_search_ns) {
-    const __u64 pause = (now - python->birth) / 8;
-    python->next_search_ns = now + (pause < kLongestPauseNs ? pause : kLongestPauseNs);
-    find_listed_layout(reading, outside);
-  }
+  REPEAT(try_layout, kLayoutCount, reading, outside);
+
   const int pid = task->tgid;
   bpf_map_update_elem(&pythons, &pid, python, BPF_ANY);
   return python->layout.version != 0;
@@ -167,25 +121,23 @@ static __always_inline int has_type_flag(struct reading* reading, __u64 object, 
 
 // Appends the name, the file's name or the table of lines, from the object in that one of `words`.
 // Each may be cut, or stay empty.
-static __always_inline long append_part(__u32 index, struct reading* reading, const int outside) {
+static __always_inline void append_part(struct reading* reading, __u64 part, const int outside) {
   enum { kBytesFlag = 27, kTextFlag = 28, kLongestText = 1024, kCompact = 8, kAscii = 16 };
   enum { kLongestPart = kLastDataBytes - sizeof(struct python_code) - 2ULL * kLongestText };
   const struct runtime_work* own = reading->own;
   const struct python_layout* layout = &own->python.layout;
   struct python_code* out = (struct python_code*)reading->work->data;
-  __u64 part = index;
-  OPAQUE(part);
-  if (part > 2) return 1;
+
   __u64 address = own->words[part];
   if (!has_type_flag(reading, address, part == 2 ? kBytesFlag : kTextFlag, outside) ||
       !fetch_scratch(reading, address, part == 2 ? layout->bytes_data : layout->text_data, outside))
-    return 0;
+    return;
   __u64 size = scratch_word(own, layout->bytes_size);
   if (part == 2) {
     address += layout->bytes_data;
   } else {
     const __u64 state = scratch_word(own, layout->text_state) >> (layout->copies ? 8 : 2);
-    if (!(state & kCompact)) return 0;
+    if (!(state & kCompact)) return;
     out->widths[part & 1] = state & 7;
     size = scratch_word(own, layout->text_length) * (state & 7);
     if (size > kLongestText) size = kLongestText;
@@ -193,40 +145,60 @@ static __always_inline long append_part(__u32 index, struct reading* reading, co
     if (!(state & kAscii)) address += layout->version < 312 ? 24 : 16;
   }
   __u64 used = out->head.size;
-  OPAQUE(size);
   OPAQUE(used);
   if (size > kLongestPart) size = kLongestPart;
   if (used > 2ULL * kLongestText ||
-      !fetch_dumped(reading, (__u8*)(out + 1) + used, size, address, outside))
-    return 0;
+      !fetch_dumped(reading, (__u8*)(out + 1) + used, kLongestPart, size, address, outside))
+    return;
   out->sizes[part] = (__u16)size;
   out->head.size += (__u32)size;
-  return 0;
 }
-BOTH_WAYS(append_part)
+// Null if it has been described in this epoch.
+static __always_inline struct described* place_to_note(const struct runtime_work* own, __u64 id) {
+  const __u64 key = mix(id, own->epoch);
+  struct described* seen = entry_of(&described, (__u32)key % kDescribedSets);
+  return seen && seen->newer != key && seen->older != key ? seen : 0;
+}
 
-// What is not described for lack of budget is so by a later stack, which serves this one too.
-static __always_inline void describe_code(struct reading* reading, __s32 first_line,
-                                          const int outside) {
+// Three steps for each new code object, and no loop of their own: before Linux 6.9 that would need
+// too much stack. What is not described for lack of budget is so by a later stack, which serves
+// this one too.
+static __always_inline long describe_code(__u32 index, struct reading* reading, const int outside) {
   enum { kLeastPrice = 256 };
   struct runtime_work* own = reading->own;
-  const __u64 key = mix(own->last_id, own->epoch);
-  const __u32 set = (__u32)key % kDescribedSets;
-  struct described* seen = bpf_map_lookup_elem(&described, &set);
-  if (!seen || seen->newer == key || seen->older == key || own->budget <= 0) return;
+  const struct python_layout* layout = &own->python.layout;
   struct python_code* out = (struct python_code*)reading->work->data;
-  *out = (struct python_code){own->stack.head, own->last_id, first_line, {}, {}, 0};
-  out->head.kind = kPythonCode;
-  out->head.size = 0;
-  REPEAT(append_part, 3, reading, outside);
+  const __u64 id = own->new_ids[index / 3 % kMostPythonFrames];
+  __u64 part = index % 3;
+  OPAQUE(part);
+  if (part > 2 || own->budget <= 0) return 1;
+  if (part == 0) own->last_id = place_to_note(own, id) ? id : 0;
+  if (own->last_id != id) return 0;
+  if (part == 0) {
+    if (!fetch_scratch(reading, own->new_codes[index / 3 % kMostPythonFrames], layout->code_size,
+                       outside))
+      return 1;
+    own->words[0] = scratch_word(own, layout->name);
+    own->words[1] = scratch_word(own, layout->file);
+    own->words[2] = scratch_word(own, layout->line_table);
+    *out = (struct python_code){
+        own->stack.head, id, (__s32)scratch_word(own, layout->first_line), {}, {}, 0};
+    out->head.kind = kPythonCode;
+    out->head.size = 0;
+  }
+  append_part(reading, part, outside);
+  if (index % 3 != 2) return 0;
   __u64 size = sizeof *out + out->head.size;
-  OPAQUE(size);
   own->budget -= (__s64)size + kLeastPrice;
-  if (size > kLastDataBytes || !out->sizes[0] || write_runtime_record(reading, out, size, outside))
-    return;
-  seen->older = seen->newer;
-  seen->newer = key;
+  struct described* seen = place_to_note(own, id);
+  OPAQUE(size);
+  if (!seen || size > kLastDataBytes || !out->sizes[0] ||
+      write_runtime_record(reading, out, size, outside))
+    return 0;
+  *seen = (struct described){mix(id, own->epoch), seen->newer};
+  return 0;
 }
+BOTH_WAYS(describe_code)
 
 // Sets `last_id`. False if there is no code object at that address.
 static __always_inline int identify_code(struct reading* reading, __u64 code, const int outside) {
@@ -247,12 +219,15 @@ static __always_inline int identify_code(struct reading* reading, __u64 code, co
   id = mix(id, mark_of_text(reading, own->words[0], outside));
   own->last_id = mix(id, mark_of_text(reading, own->words[1], outside));
   own->last_code = code;
-  describe_code(reading, first_line, outside);
+  if (place_to_note(own, own->last_id) && own->new_count < kMostPythonFrames) {
+    own->new_codes[own->new_count % kMostPythonFrames] = code;
+    own->new_ids[own->new_count++ % kMostPythonFrames] = own->last_id;
+  }
   return 1;
 }
 
 static __always_inline long add_frame(__u32 index, struct reading* reading, const int outside) {
-  enum { kOwnedByInterpreter = 3, kTagBits = 3 };
+  enum { kOwnedByInterpreter = 3 };
   (void)index;
   struct runtime_work* own = reading->own;
   const struct python_layout* layout = &own->python.layout;
@@ -315,10 +290,11 @@ static __always_inline int copy_python(struct reading* reading, const int outsid
   own->stack.head.kind = kPythonStack;
   own->stack.version = own->python.layout.version;
   own->stack.thread = own->self;
-  own->last_code = 0;
+  own->last_code = own->new_count = 0;
   own->budget = kDescriptionBytes;
   begin_frames(reading, outside);
   REPEAT(add_frame, 2 * kMostPythonFrames + 2, reading, outside);
+  REPEAT(describe_code, 3 * (__u32)own->new_count, reading, outside);
   if (USER_REGISTER(reading->task, system_call) == __NR_futex)
     REPEAT(try_for_lock, 2, reading, outside);
   return 1;

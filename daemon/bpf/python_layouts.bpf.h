@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Where each version of CPython for x86-64 keeps what a stack is made of, by its own headers.
+// From 3.13 it lists these in _Py_DebugOffsets, but the way there leads over pages that are often
+// not resident. The size of a code object tells the versions apart.
 #pragma once
 
 #include <linux/types.h>
@@ -19,21 +21,19 @@ struct python_layout {
   __u16 type, bytes_size, bytes_data, text_state, text_length, text_data;
 };
 
-enum { kFirstPythonOffset = 2, kPythonOffsets = 20, kFixedPythons = 4, kListingPythons = 2 };
+enum { kLayoutCount = 8 };
 
 // clang-format off
-static const struct python_layout kFixedLayouts[kFixedPythons] = {
+static const struct python_layout kLayouts[kLayoutCount] = {
     {309, 368,  176, 24,  112, 24, 32, 104,  0, 0,  176, 112, 104, 120, 40, 0,  8, 16, 32, 32, 16, 48},
     {310, 360,  176, 24,  112, 24, 32,  96,  0, 0,  176, 112, 104, 120, 40, 0,  8, 16, 32, 32, 16, 48},
     {311,   0,  152, 56,   72, 48, 32,  56, 68, 0,  184, 128, 112, 136, 72, 0,  8, 16, 32, 32, 16, 48},
     {312,   0,  136, 56,   72,  8,  0,  56, 70, 0,  192, 128, 112, 136, 68, 0,  8, 16, 32, 32, 16, 40},
-};
-
-// From 3.13 the runtime begins with a list of its offsets, _Py_DebugOffsets. These are their places
-// in that list.
-static const struct python_layout kListedLayouts[kListingPythons] = {
-    {313, 0,  192, 184,  224, 232, 240, 248, 264,   0,  344, 296, 280, 304, 312,   0,  360, 520, 528, 544, 552, 560},
-    {314, 0,  216, 208,  248, 256, 264, 272, 288, 304,  384, 336, 320, 344, 352, 392,  408, 600, 608, 624, 632, 640},
+    {313,   0,  152, 72,   80,  8,  0,  56, 70, 0,  200, 128, 112, 136, 68, 0,  8, 16, 32, 32, 16, 40},
+    {314,   0,  152, 72,   88,  8,  0,  56, 74, 0,  208, 128, 112, 136, 68, 0,  8, 16, 32, 32, 16, 40},
+    // Without the GIL.
+    {313,   0,  152, 72,   80,  8,  0,  56, 70, 0,  216, 144, 128, 152, 84,   0,  24, 32, 48, 48, 32, 56},
+    {314,   0,  152, 72,   88,  8,  0,  56, 78, 72, 232, 144, 128, 152, 84, 224,  24, 32, 48, 48, 32, 56},
 };
 // clang-format on
 
@@ -41,7 +41,6 @@ static const struct python_layout kListedLayouts[kListingPythons] = {
 struct python {
   __u64 birth;
   __u64 exec_id;
-  __u64 code_type;       // Zero until a frame has been seen.
-  __u64 next_search_ns;  // For its runtime, while the layout has no version.
+  __u64 code_type;  // Zero until a frame has been seen.
   struct python_layout layout;
 };

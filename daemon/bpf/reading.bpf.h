@@ -30,6 +30,10 @@ struct runtime_work {
   __u64 c_frame;
   __u64 last_code;
   __u64 last_id;
+  // The code objects of this stack that have yet to be described.
+  __u64 new_count;
+  __u64 new_codes[kMostPythonFrames];
+  __u64 new_ids[kMostPythonFrames];
 };
 
 struct reading {
@@ -58,18 +62,26 @@ static __always_inline int is_pointer(__u64 word) {
   return word >= kLowestPointer && !(word >> kUserBits) && word % 8 == 0;
 }
 
-static __always_inline int fetch(struct reading* reading, void* out, __u64 size, __u64 address,
-                                 const int outside) {
-  if (!outside) return !bpf_probe_read_user(out, (__u32)size, (void*)address);
-  return may_read(reading->work, address, size) &&
-         !bpf_copy_from_user_task(out, (__u32)size, (void*)address, reading->task, 0);
+// Linux 6.1 forgets a bound across a call, so `room` is checked last.
+static __always_inline int fetch_into(struct reading* reading, void* out, const __u64 room,
+                                      __u64 size, __u64 address, const int outside) {
+  if (outside && !may_read(reading->work, address, size)) return 0;
+  if (!__builtin_constant_p(size)) OPAQUE(size);
+  if (size > room) return 0;
+  return outside ? !bpf_copy_from_user_task(out, (__u32)size, (void*)address, reading->task, 0)
+                 : !bpf_probe_read_user(out, (__u32)size, (void*)address);
+}
+
+static __always_inline int fetch(struct reading* reading, void* out, const __u64 size,
+                                 __u64 address, const int outside) {
+  return fetch_into(reading, out, size, size, address, outside);
 }
 
 // For bytes that go into a record.
-static __always_inline int fetch_dumped(struct reading* reading, void* out, __u64 size,
-                                        __u64 address, const int outside) {
+static __always_inline int fetch_dumped(struct reading* reading, void* out, const __u64 room,
+                                        __u64 size, __u64 address, const int outside) {
   return (outside || is_dumped(reading->work, address, size)) &&
-         fetch(reading, out, size, address, outside);
+         fetch_into(reading, out, room, size, address, outside);
 }
 
 // Zero if it cannot be read.
@@ -80,8 +92,7 @@ static __always_inline __u64 fetch_word(struct reading* reading, __u64 address, 
 
 static __always_inline int fetch_scratch(struct reading* reading, __u64 address, __u64 size,
                                          const int outside) {
-  OPAQUE(size);
-  return size <= kScratchBytes && fetch(reading, reading->own->scratch, size, address, outside);
+  return fetch_into(reading, reading->own->scratch, kScratchBytes, size, address, outside);
 }
 
 static __always_inline __u64 scratch_word(const struct runtime_work* own, __u64 offset) {

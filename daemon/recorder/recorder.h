@@ -3,6 +3,7 @@
 // RecorderControl says otherwise.
 #pragma once
 
+#include <future>
 #include "daemon/api/service/control.h"
 #include "daemon/privacy/privacy.h"
 #include "daemon/recorder/pause.h"
@@ -75,6 +76,9 @@ class Recorder final : public RecorderControl {
   const Options options_;
   PerfClock clock_;
   const Proc proc_{};
+  // The kernel takes long to verify them, so these are loaded beside the others.
+  std::future<Result<WaitWatch>> coming_waits_;
+  std::future<Result<BpfPrograms>> coming_samples_;
   // Attached first, so that its records are there when a notice comes.
   const Result<BpfPrograms> death_watch_;
   const Result<BpfWatch> watch_;

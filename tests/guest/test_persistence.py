@@ -9,7 +9,7 @@ from vm.service import PT_EVENTS, event_ids, loss_reasons, source
 from vm.workloads import fib_calls
 
 QUICK = bool(os.environ.get("ITRACE_GUEST_QUICK"))
-SOURCES = ("pt", "sampling", "scheduler", "waits")
+SOURCES = ("pt", "sampling", "scheduler", "waits", "runtimes")
 
 
 def sized(size):

@@ -18,7 +18,8 @@ def test_one_snapshot_has_the_exact_trace_and_the_stacks(guest, itraced, fib):
     assert guest.run("cat /proc/sys/kernel/perf_event_paranoid").stdout == "3\n"
     status = itraced.start('[sampling]\nfrequency = 199\nbuffer_per_cpu = "16M"\n')
     assert {entry["name"]: entry["state"] for entry in status["sources"]} == {
-        "pt": "recording", "sampling": "recording", "scheduler": "recording", "waits": "recording"}
+        "pt": "recording", "sampling": "recording", "scheduler": "recording", "waits": "recording",
+        "runtimes": "recording"}
     assert status["crash_detection"] == "freeze"
     assert status.get("warnings", []) == []
 

@@ -19,11 +19,7 @@ struct FileHeader {
   std::uint64_t time, flags;
 };
 struct RecordHeader {
-  enum Kind : std::uint32_t {
-    kLoad,
-    kMove,
-    kLines
-  };  // NOLINT(performance-enum-size): the format's.
+  enum Kind : std::uint8_t { kLoad, kMove, kLines };
   std::uint32_t kind, size;
   std::uint64_t time;
 };
@@ -91,7 +87,7 @@ void CodeLog::read_dump(Bytes file) {
   Bytes lines;
   for (Bytes rest = file.subspan(header.size);;) {
     const auto record = load<RecordHeader>(rest, 0);
-    if (record.size < sizeof record) return;
+    if (record.size < sizeof record || rest.size() < sizeof record) return;
     // A writer's buffer may hold the end of the last function's code.
     const Bytes body =
         rest.first(std::min<std::size_t>(record.size, rest.size())).subspan(sizeof record);
@@ -105,6 +101,7 @@ void CodeLog::read_dump(Bytes file) {
         add({code.code_address, code.size, name, time, UINT64_MAX,
              load<std::uint64_t>(lines, 0) == code.code_address ? lines : Bytes{}});
       lines = {};
+
     } else if (const auto move = load<Move>(body, 0);
                record.kind == RecordHeader::kMove && live_.contains(move.old_address)) {
       Entry moved = entries_[live_.at(move.old_address)];

@@ -77,7 +77,7 @@ constexpr std::array<JitEngine, 3> kEngines{{
      {}},
     {"dotnet",
      {"libcoreclr.so", "", "", "libclrjit.so", "libhost", "System."},
-     FramePointers::kKept,
+     FramePointers::kMostly,
      parse_dotnet,
      [](const Name& name) {
        return !name.is_method || begins(name.function, {"System.", "Interop", "Internal."});

@@ -11,6 +11,7 @@ struct JitEngine {
   enum class FramePointers : std::uint8_t {
     kUnknown,
     kKept,
+    kMostly,    // Small functions have none.
     kOptional,  // Compiled code saves the register, and may leave it as it is.
   };
   struct Name {

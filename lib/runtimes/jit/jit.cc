@@ -88,7 +88,7 @@ class Jit final : public Runtime {
     if (!state.is_64_bit() || !is_compiled(scene.stack.frames.back())) return false;
     const FrameWords words{scene, state};
     const FramePointers habit = engine_of(*scene.sample.thread->process).frame_pointers;
-    if (habit == FramePointers::kUnknown)
+    if (habit == FramePointers::kUnknown || habit == FramePointers::kMostly)
       return words.any([&](std::uint64_t place) { return words.is_code(place); });
     // A function that was interrupted may be at its very start or end.
     const bool interrupted = scene.stack.frames.back().address == state.ip();
@@ -101,8 +101,9 @@ class Jit final : public Runtime {
   }
 
   bool doubts_frame_chain(const Scene& scene) const override {
-    return engine_of(*scene.sample.thread->process).frame_pointers != FramePointers::kKept &&
-           !has_shown_frame_pointers(scene);
+    const FramePointers habit = engine_of(*scene.sample.thread->process).frame_pointers;
+    return habit == FramePointers::kMostly ||
+           (habit != FramePointers::kKept && !has_shown_frame_pointers(scene));
   }
 
   void classify(const StackFrame& frame, const SourceFrame& /*source*/, Role& role) const override {

@@ -9,9 +9,13 @@ void JitSymbols::read() const {
   std::call_once(read_, [this] {
     if (auto dump = map_regular_file(files_.dump)) mapping_ = std::move(*dump);
     log_.read_dump(mapping_.bytes());
-    if (auto map = map_regular_file(files_.map); map && log_.entries().empty()) {
-      mapping_ = std::move(*map);
-      log_.read_map(text_of(mapping_.bytes()));
+    auto map = map_regular_file(files_.map).value_or(Mapping{});
+    CodeLog listed;
+    listed.read_map(text_of(map.bytes()));
+    // A map has no times, but .NET gives up on its dump at the first code that it cannot read.
+    if (listed.entries().size() > 2 * log_.entries().size()) {
+      mapping_ = std::move(map);
+      log_ = std::move(listed);
     }
     functions_ = LazyFunctions{log_.entries().size()};
   });
