@@ -217,7 +217,10 @@ static __always_inline int identify_code(struct reading* reading, __u64 code, co
   __u64 id = mix(python->birth + python->exec_id, code) + (__u32)first_line;
   id = mix(id, own->words[2]) + scratch_word(own, layout->bytes_size);
   id = mix(id, mark_of_text(reading, own->words[0], outside));
-  own->last_id = mix(id, mark_of_text(reading, own->words[1], outside));
+  if (own->words[1] != own->last_file)
+    own->last_file_mark = mark_of_text(reading, own->words[1], outside);
+  own->last_file = own->words[1];
+  own->last_id = mix(id, own->last_file_mark);
   own->last_code = code;
   if (place_to_note(own, own->last_id) && own->new_count < kMostPythonFrames) {
     own->new_codes[own->new_count % kMostPythonFrames] = code;
@@ -290,7 +293,7 @@ static __always_inline int copy_python(struct reading* reading, const int outsid
   own->stack.head.kind = kPythonStack;
   own->stack.version = own->python.layout.version;
   own->stack.thread = own->self;
-  own->last_code = own->new_count = 0;
+  own->last_code = own->last_file = own->new_count = 0;
   own->budget = kDescriptionBytes;
   begin_frames(reading, outside);
   REPEAT(add_frame, 2 * kMostPythonFrames + 2, reading, outside);

@@ -30,6 +30,8 @@ struct runtime_work {
   __u64 c_frame;
   __u64 last_code;
   __u64 last_id;
+  __u64 last_file;
+  __u64 last_file_mark;
   // The code objects of this stack that have yet to be described.
   __u64 new_count;
   __u64 new_codes[kMostPythonFrames];

@@ -17,6 +17,28 @@ def compress(data):
     return subprocess.run(["zstd", "-c"], input=data, capture_output=True, check=True).stdout
 
 
+def go_table(mark):
+    """One function, with another inlined."""
+    names, units, files = b"main.f\0main.g\0\0\0", bytes(4), b"a.go\0\0\0\0"
+    values = b"\0\x12\x10\x02\x20\0\x02\x30\0\0\0\0"
+    first_line = [1] if mark == 0xfffffff1 else []
+    fields = [0, 0, 0, 0, 1, 6, 1, 3, 0, *first_line, 4 << 24, 0, 0, 6, 0, 0, 0, 16]
+    functions = struct.pack(f"<4I{len(fields)}I", 0, 16, 0x30, 0, *fields)
+    parts = [names, units, files, values, functions]
+    offsets = [72 + sum(map(len, parts[:index])) for index in range(5)]
+    return struct.pack("<I4B8Q", mark, 0, 0, 1, 8, 1, 1, 0x1000, *offsets) + b"".join(parts)
+
+
+def jit_dump():
+    def record(kind, body):
+        return struct.pack("<IIQ", kind, 16 + len(body), 100 + kind) + body
+
+    return (struct.pack("<6I2Q", 0x4a695444, 1, 40, 62, 0, 7, 1, 0)
+            + record(2, struct.pack("<QQQii", 0x1000, 1, 0x1000, 12, 0) + b"a.js\0")
+            + record(0, struct.pack("<II4Q", 7, 7, 0x1000, 0x1000, 4, 1) + b"JS:*f /a.js:1:2\0code")
+            + record(1, struct.pack("<II5Q", 7, 7, 0x2000, 0x1000, 0x2000, 4, 1)))
+
+
 def main(folder):
     def seed(target, name, content):
         (folder / target).mkdir(exist_ok=True)
@@ -52,6 +74,15 @@ def main(folder):
     description["tscPerfZeroConversion"] = {"timeMult": 1, "timeShift": 0, "timeZero": "0x0"}
     description["kernel"] = {"file": "program"}
     seed("bundle", "cpu", SEPARATOR.join([json.dumps(description).encode(), *files]))
+
+    for mark in 0xfffffffa, 0xfffffff0, 0xfffffff1:
+        seed("go_table", f"{mark:x}", go_table(mark))
+    seed("jit_log", "dump", jit_dump())
+    seed("jit_log", "map", b"1000 20 long shop.Cart.total(int)\n1010 20 JS:~ /a b.js:1:2\n"
+                           b"0x3000 8 int32 [p] List`1[int32 [p] X]::Add(!0)[Tier1]\n")
+    for function in main, go_table:
+        seed("python_lines", function.__name__,
+             struct.pack("<ii", 10, 60) + function.__code__.co_linetable)
 
 
 if __name__ == "__main__":
