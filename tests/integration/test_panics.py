@@ -87,10 +87,12 @@ def test_a_rust_panic_has_its_message_and_place(daemon, names, mode):
     snapshot, errors = crash(daemon, rust_program(daemon.folder, names), mode, env={})
     panic = report(snapshot)["panic"]
     message, place = panic["message"], panic["place"]
-    assert message and (f"at '{message}', {place}\n" in errors or f"at {place}:\n{message}\n" in errors)
+    assert message
+    assert f"at '{message}', {place}\n" in errors or f"at {place}:\n{message}\n" in errors
     assert " panicked in shop::check_out" in show(snapshot).splitlines()[0]
 
 
 def test_a_rust_panic_that_was_caught_is_not_blamed(daemon):
-    snapshot, errors = crash(daemon, rust_program(daemon.folder, "-Cpanic=unwind"), "caught", env={})
+    program = rust_program(daemon.folder, "-Cpanic=unwind")
+    snapshot, errors = crash(daemon, program, "caught", env={})
     assert "no stock" in errors and "panic" not in show(snapshot).split("\n\n")[0]

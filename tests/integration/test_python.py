@@ -73,11 +73,13 @@ def test_names_outlast_a_ring_that_has_wrapped(start_daemon):
 
 @every_version
 def test_blocked_threads_are_as_py_spy_dumps_them(daemon, version):
+    def system_calls():
+        return [path.read_text() for path in Path(f"/proc/{process.pid}").glob("task/*/syscall")]
+
     def all_asleep():
-        calls_now = [path.read_text() for path in Path(f"/proc/{process.pid}").glob("task/*/syscall")]
+        before = system_calls()
         time.sleep(0.1)
-        return "running\n" not in calls_now and calls_now == [
-            path.read_text() for path in Path(f"/proc/{process.pid}").glob("task/*/syscall")]
+        return "running\n" not in before and before == system_calls()
 
     with ready(python(version), SHOP, "threads") as process:
         wait_for(all_asleep, "its threads to block")
@@ -93,7 +95,7 @@ def test_blocked_threads_are_as_py_spy_dumps_them(daemon, version):
 @every_version
 def test_a_crash_has_the_calls_that_python_prints_among_the_native_ones(daemon, version):
     snapshot, errors = crash(daemon, python(version), "-X", "faulthandler", SHOP, "crash")
-    theirs = [(name, int(line)) for line, name in re.findall(r'File ".*", line (\d+) in (.*)', errors)]
+    theirs = [(name, int(line)) for line, name in re.findall(r'", line (\d+) in (.*)', errors)]
     stack = report(snapshot, "--full")["stack"]
     assert len(theirs) == 5 and unqualified(calls(stack, "python")) == theirs
     languages = "".join("p" if frame["language"] else "n" for frame in stack["frames"])
@@ -151,8 +153,8 @@ def test_the_dump_rule_and_privacy_cover_python(daemon, start_daemon):
     with ready(installed("python3.9", "python3.9"), script, "busy"):
         time.sleep(0.3)
         excluded, seen = private.snapshot(), daemon.snapshot("--last", "1s")
-    for snapshot, name, expected in (withheld, b"add_up", False), (excluded, b"private.py", False), (
-            seen, b"private.py", True):
+    for snapshot, name, expected in [(withheld, b"add_up", False), (excluded, b"private.py", False),
+                                     (seen, b"private.py", True)]:
         details = b"".join(path.read_bytes() for path in Path(snapshot["path"]).glob("details*"))
         assert (name in details) == expected
 
