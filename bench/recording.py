@@ -201,7 +201,7 @@ done"""
 def stop(folder: Path) -> None:
     """Time that the PT rings are stopped for a snapshot; the other rings never are"""
     compile_program("copy.c", folder)
-    for name in ("itraced", "itraced-keeper", "itraced-saver", "itracectl"):
+    for name in ("itraced", "itraced-analyst", "itraced-keeper", "itraced-saver", "itracectl"):
         shutil.copy(BIN / name, folder)
         run("strip", folder / name)
     if guest.HAS_PT:

@@ -7,7 +7,7 @@ set(share ${CMAKE_INSTALL_DATADIR})
 
 # Programs.
 install(TARGETS itraced itracectl itrace-crash-hook)
-install(TARGETS itraced-keeper itraced-saver itraced-selftest
+install(TARGETS itraced-analyst itraced-keeper itraced-saver itraced-selftest
         DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/itraced)
 
 # libitrace. Its pkg-config and CMake files find the library relative to themselves.
@@ -55,4 +55,4 @@ add_custom_target(manuals ALL DEPENDS ${pages})
 # What an installation needs, without the tests.
 add_custom_target(programs)
 add_dependencies(programs
-  itraced itraced-keeper itraced-saver itraced-selftest itracectl itrace-crash-hook itrace manuals)
+  itraced itraced-analyst itraced-keeper itraced-saver itraced-selftest itracectl itrace-crash-hook itrace manuals)

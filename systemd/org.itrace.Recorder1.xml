@@ -22,6 +22,11 @@
       <arg name="snapshots" type="aa{sv}" direction="out"/>
       <arg name="next_page_token" type="s" direction="out"/>
     </method>
+    <!-- Crashes by their signature. The options are match and since. Action: read. -->
+    <method name="ListBugs">
+      <arg name="options" type="a{sv}" direction="in"/>
+      <arg name="bugs" type="aa{sv}" direction="out"/>
+    </method>
     <!-- The full manifest. Action: read. -->
     <method name="GetSnapshot">
       <arg name="id" type="s" direction="in"/>
@@ -73,6 +78,10 @@
     <!-- Anybody may listen, so it carries the id alone: a time and a random suffix. -->
     <signal name="SnapshotCreated">
       <arg name="id" type="s"/>
+    </signal>
+    <signal name="SnapshotAnalysed">
+      <arg name="id" type="s"/>
+      <arg name="signature" type="s"/>
     </signal>
 
     <!-- Anybody may read these. Changes are announced with PropertiesChanged. -->

@@ -70,6 +70,13 @@ void add_snapshots(Families& out, const v1::Status& status) {
       status.store().max_size_bytes());
   add(out, "itraced_store_free_bytes", "Free space on the store's file system",
       status.store().free_bytes());
+  add(out, "itraced_long_history_bytes", "Size of the long history", status.history().size_bytes());
+  for (const v1::Bug& bug : status.recent_bugs()) {
+    add(out, "itraced_crashes_total", "Crashes of each recent bug, saved or not", bug.count(),
+        {{"signature", bug.signature()},
+         {"site", bug.site()},
+         {"exe", bug.processes().empty() ? "" : bug.processes().rbegin()->exe()}});
+  }
 }
 
 class Collector final : public prometheus::Collectable {

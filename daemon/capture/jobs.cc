@@ -175,11 +175,11 @@ JobPtr Jobs::trigger(Order order, std::shared_ptr<void> until_copied) {
   return job;
 }
 
-bool Jobs::has_room_for_trigger(const std::string& service) const {
+bool Jobs::has_room_for_trigger(const std::string& service, bool is_new_bug) const {
   const auto own = std::count_if(jobs_.begin(), jobs_.end(), [&](const JobPtr& job) {
     return job->header().service() == service;
   });
-  return count(true) < kMaxTriggered && own < kMaxTriggeredPerService;
+  return count(true) < kMaxTriggered && own < kMaxTriggeredPerService * (is_new_bug ? 2 : 1);
 }
 
 void Jobs::amend_signal(std::int32_t pid, int signal) {

@@ -70,7 +70,8 @@ class Jobs {
   Result<> request(Order order, Job::Done done);
   // A job that a later daemon finishes if this one cannot. `until_copied` is held for that long.
   JobPtr trigger(Order order, std::shared_ptr<void> until_copied = {});
-  bool has_room_for_trigger(const std::string& service) const;
+  // The first crash of a new bug may take twice the service's share.
+  bool has_room_for_trigger(const std::string& service, bool is_new_bug = false) const;
   // Fills in a signal that became known only after its crash was reported.
   void amend_signal(std::int32_t pid, int signal);
 

@@ -73,6 +73,12 @@ struct StoreConfig {
   Duration max_age = std::chrono::hours{14 * 24};  // Zero means no limit.
 };
 
+struct HistoryConfig {
+  bool enabled = true;
+  Duration max_age = std::chrono::hours{1};
+  std::uint32_t frequency = 49;
+};
+
 // Quotas for the copies of programs and libraries.
 struct CodeConfig {
   std::uint64_t max_file_size = kGiB;
@@ -142,6 +148,7 @@ struct Config {
   PrivacyConfig privacy;
   StoreConfig store;
   CodeConfig code;
+  HistoryConfig history;
   // By name. Always holds the built-in "crash", "oom", "stall" and (disabled by default)
   // "request". A [trigger.NAME] table that does not say `enabled` turns its trigger on.
   std::map<std::string, TriggerConfig> triggers;

@@ -17,6 +17,8 @@ using google::protobuf::util::TimeUtil;
 constexpr auto kTick = 2s;
 
 // Exists while a daemon records, so that the next can tell a crash of both processes from a stop.
+constexpr std::size_t kRecentBugs = 32;
+
 std::string marker_path(const Recorder::Options& options) {
   return options.runtime_dir + "/recording";
 }
@@ -61,6 +63,16 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       fetcher_(loop, clock_, proc_, tracker_, privacy_.rules(), code),
       queue_(loop, *state_, jobs_,
              {clock_, rings_, abilities_, {sources().rbegin(), sources().rend()}}),
+      history_(
+          std::make_shared<LongHistory>(LongHistory::Means{loop,
+                                                           clock_,
+                                                           rings_,
+                                                           losses_,
+                                                           tracker_,
+                                                           privacy_.rules(),
+                                                           store,
+                                                           code,
+                                                           {sources().begin(), sources().end()}})),
       publisher_(loop, jobs_,
                  {losses_,
                   tracker_,
@@ -69,7 +81,7 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
                   fetcher_,
                   store,
                   {sources().begin(), sources().end()},
-                  make_witnesses(loop, clock_, rings_, tracker_, wait_watch_)}),
+                  make_witnesses(loop, clock_, rings_, tracker_, wait_watch_, history_)}),
       triggers_(rules_,
                 {loop, clock_, proc_, abilities_, rings_, poller_, sequence_, jobs_, tracker_,
                  rules_, intake_, messages_, privacy_.probe_program(), wait_watch_},
@@ -94,6 +106,11 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
   dispatcher_.suppressed.listen(publish_as("trigger_suppressed"));
   pt_.changed.listen(publish_as("state_changed"));
   pause_.changed.listen(publish_as("state_changed"));
+  jobs_.finished.listen(
+      [this](const v1::Snapshot& header, const auto& /*outcome*/, Duration /*took*/) {
+        if (header.trigger().kind() == TriggerKind::kCrash) sorter_.wake();
+      });
+  sorter_.analysed.listen(std::bind_front(&Bulletin::announce_analysis, &bulletin_));
 }
 
 Result<> Recorder::begin(const Config& config, State::Inherited left) {
@@ -101,6 +118,7 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
   rings_.changed();
   privacy_.configure(config.privacy);
   waits_.configure(config);
+  history_->configure(config.history);
   triggers_.configure(config.triggers);
   ITRACE_TRY(layout, upkeep_.plan(config));
 
@@ -165,6 +183,7 @@ Result<> Recorder::check_machine(const Config& config) {
 void Recorder::configure(const Config& config, Layout layout) {
   privacy_.configure(config.privacy);
   waits_.configure(config);
+  history_->configure(config.history);
   triggers_.configure(config.triggers);
   upkeep_.apply(config, std::move(layout));
   fetcher_.retry_saving();
@@ -231,6 +250,10 @@ v1::Status Recorder::status() {
   triggers_.describe(status);
   privacy_.describe(status);
   store_.status(*status.mutable_store());
+  history_->describe(*status.mutable_history());
+  const std::vector<const v1::Bug*> bugs = bugs_.list();
+  for (const v1::Bug* bug : std::span{bugs}.last(std::min(bugs.size(), kRecentBugs)))
+    *status.add_recent_bugs() = *bug;
 
   v1::MemoryStatus& memory = *status.mutable_memory();
   const auto [running, exited] = tracker_.table().counts();
@@ -247,8 +270,9 @@ v1::Status Recorder::status() {
   counters.set_losses(losses_.total());
 
   std::vector<std::string> warnings = state_->problems();
-  warnings.insert(warnings.begin(), {config_problem_, notice_problem_, privacy_.problem(),
-                                     waits_.problem(), runtimes_.problem()});
+  warnings.insert(warnings.begin(),
+                  {config_problem_, notice_problem_, privacy_.problem(), waits_.problem(),
+                   runtimes_.problem(), history_->problem(), sorter_.problem()});
   warnings.push_back(bulletin_.last_failure());
   if (!death_watch_) {
     warnings.push_back(
@@ -294,6 +318,14 @@ void Recorder::queue(const SnapshotRequest& request, const Requester& who, const
   for (const std::string& term : request.match.text()) selection.add_match(valid_utf8(term));
   selection.mutable_cpus()->Add(request.cpus.begin(), request.cpus.end());
   selection.set_last_ns(static_cast<std::uint64_t>(request.last.count()));
+  const std::int64_t now = TimeUtil::TimestampToNanoseconds(header.time());
+  if (request.since_ns != 0) {
+    *selection.mutable_since() = TimeUtil::NanosecondsToTimestamp(request.since_ns);
+    selection.set_last_ns(
+        static_cast<std::uint64_t>(std::max<std::int64_t>(now - request.since_ns, 1)));
+  }
+  if (request.until_ns != 0)
+    *selection.mutable_until() = TimeUtil::NanosecondsToTimestamp(request.until_ns);
   selection.set_after_ns(static_cast<std::uint64_t>(request.after.count()));
   taking.named(header.id());
   if (const auto queued = jobs_.request(std::move(order), done); !queued)

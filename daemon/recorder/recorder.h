@@ -5,6 +5,8 @@
 
 #include <future>
 #include "daemon/api/service/control.h"
+#include "daemon/bugs/sorter.h"
+#include "daemon/history/long_history.h"
 #include "daemon/privacy/privacy.h"
 #include "daemon/recorder/pause.h"
 #include "daemon/recorder/upkeep.h"
@@ -58,6 +60,9 @@ class Recorder final : public RecorderControl {
   void add_trigger(TriggerConfig config,
                    std::function<void(Result<v1::TriggerStatus>)> done) override;
   v1::ListTriggersResponse list_triggers() override { return triggers_.list(); }
+  std::vector<const v1::Bug*> list_bugs(const Matcher& match, std::int64_t since_ns) override {
+    return bugs_.list(match, since_ns);
+  }
   Result<> remove_trigger(const std::string& name) override;
   Token watch(std::function<void(const v1::Event&)> listener) override {
     return bulletin_.watch(std::move(listener));
@@ -104,11 +109,13 @@ class Recorder final : public RecorderControl {
   Sequence sequence_{loop_, clock_, rings_, losses_, *state_, poller_, jobs_, queue_};
   PtControl pt_{rings_, *state_};
   Pause pause_{loop_, clock_, rings_, losses_, *state_, sequence_};
+  const std::shared_ptr<LongHistory> history_;
   Publisher publisher_;
 
+  BugLedger bugs_;
   Rules rules_;
-  Dispatcher dispatcher_{*state_,          proc_,  tracker_, inspector_,
-                         privacy_.rules(), rules_, brake_,   jobs_};
+  Dispatcher dispatcher_{*state_, proc_,  tracker_, inspector_, privacy_.rules(),
+                         rules_,  brake_, jobs_,    rings_,     bugs_};
   Intake intake_{{clock_, rings_, losses_, *state_, poller_, sequence_, proc_, tracker_, inspector_,
                   rules_, brake_, dispatcher_}};
   Signal<const SocketMessage&> messages_;
@@ -117,6 +124,7 @@ class Recorder final : public RecorderControl {
 
   Bulletin bulletin_{losses_, jobs_};
   RingReport report_;
+  Sorter sorter_{loop_, store_, bugs_};
 
   bool adopted_ = false;
   std::int64_t recording_since_ = 0;

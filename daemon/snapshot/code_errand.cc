@@ -132,15 +132,6 @@ bool CodeErrand::advance() {
   }
 }
 
-void CodeErrand::conclude() {
-  std::unordered_set<const Region*> seen;
-  for (const auto& [pid, programs] : input_.processes.by_pid) {
-    for (const Process& process : programs) {
-      for (const Region* region : process.unseen_regions(seen)) {
-        input_.code.try_emplace(region->file.get(), region->file->code);
-      }
-    }
-  }
-}
+void CodeErrand::conclude() { input_.note_code(); }
 
 }  // namespace itrace

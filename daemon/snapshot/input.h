@@ -12,6 +12,17 @@
 namespace itrace {
 
 struct SnapshotInput {
+  // Fills in `code` for the files that it lacks, as they are saved by now.
+  void note_code() {
+    std::unordered_set<const Region*> seen;
+    for (const auto& [pid, programs] : processes.by_pid) {
+      for (const Process& process : programs) {
+        for (const Region* region : process.unseen_regions(seen))
+          code.try_emplace(region->file.get(), region->file->code);
+      }
+    }
+  }
+
   state::Job job;
   Choice choice;
   std::shared_ptr<const Testimony> testimony = std::make_shared<Testimony>();

@@ -19,7 +19,7 @@ void add_command_line(const Process* process, v1::Trigger& trigger) {
 Summons summons_for(const Job& job, const ProcessSet& processes, const PrivacyRules& privacy) {
   const PrivacyGuard guard{privacy, processes, {}};
   Selector selector{processes, job.order.choice, job.header().trigger(), guard};
-  Summons summons{job.header().trigger(), {}, !selector.narrows()};
+  Summons summons{job, job.header().trigger(), {}, !selector.narrows()};
   for (const auto& [pid, programs] : processes.by_pid) {
     if (programs.back().end_ns == 0 && selector.keeps(programs.back()) != summons.all_others)
       summons.pids.push_back(pid);

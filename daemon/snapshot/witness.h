@@ -36,6 +36,16 @@ struct Testimony {
     std::uint64_t generation = 0;
   };
 
+  // A share of the long history, with [privacy] applied.
+  struct Past {
+    std::string history;  // A History. Empty if there is none.
+    v1::Coverage coverage;
+    std::vector<v1::Process> processes;
+    // Set if the snapshot is to hold nothing else. Its trigger is then at this moment.
+    std::optional<v1::ClockAnchor> clock;
+    std::uint64_t last_ns = 0;  // What was asked for, up to that moment.
+  };
+
   v1::Trigger trigger;  // Fields to add.
   v1::Details details;
   Thread fault;
@@ -44,9 +54,13 @@ struct Testimony {
   std::vector<Waiting> waiting;
   std::vector<std::string> runtime_records;  // Those of runtime_records.h, for any of the threads.
   std::vector<v1::Loss> losses;
+  Past past;
 };
 
+struct Job;
+
 struct Summons {
+  const Job& job;
   const v1::Trigger& trigger;
   // The running processes that the snapshot is about, or else those that it leaves out.
   std::vector<std::int32_t> pids;
@@ -57,7 +71,8 @@ struct Summons {
 class Witness {
  public:
   virtual ~Witness() = default;
-  // Adds what it knows to `testimony` and calls `done`, within two seconds, and perhaps at once.
+  // Adds what it knows to `testimony` and calls `done`, perhaps at once. But for reading the disk,
+  // that takes two seconds at most.
   virtual void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) = 0;
 };
 

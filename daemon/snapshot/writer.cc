@@ -149,8 +149,20 @@ std::uint64_t middle_of(const v1::Snapshot& manifest) {
   return bytes != 0 ? static_cast<std::uint64_t>(moment / bytes) : 0;
 }
 
+void add_past(const Testimony::Past& past, v1::Snapshot& manifest) {
+  std::set<std::pair<std::int32_t, std::uint64_t>> listed;
+  for (const v1::Process& process : manifest.processes())
+    listed.emplace(process.pid(), process.start_ns());
+  for (const v1::Process& process : past.processes) {
+    if (!listed.contains({process.pid(), process.start_ns()})) *manifest.add_processes() = process;
+  }
+  *manifest.add_coverage() = past.coverage;
+}
+
+}  // namespace
+
 Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
-                    std::span<const HistoryPart* const> sources, Store& store,
+                    std::span<const HistoryPart* const> sources, const BeginSnapshot& begin,
                     const CodeCache& code, v1::Snapshot& manifest) {
   describe_host(*manifest.mutable_host());
   *manifest.mutable_clock() = input.rest->index().clock();
@@ -158,15 +170,25 @@ Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
   guard.consider_trigger(manifest.trigger(), input.job.for_root() && !input.choice.match.empty());
   Selector selector{input, guard};
   HistoryBuilder builder{input, selector, guard, earliest_ns};
-  for (const HistoryPart* source : sources) source->select(builder);
-  add_moment(builder, *manifest.mutable_trigger());
-  add_waiting_threads(builder);
-  History history = builder.finish();
+  const Testimony::Past& past = input.testimony->past;
+  // Where room is short, the rings matter more.
+  const bool has_past = past.clock || (!past.history.empty() && earliest_ns == 0);
+  if (past.clock) {
+    *manifest.mutable_clock() = *past.clock;
+    manifest.mutable_trigger()->set_time_ns(past.clock->perf_ns());
+    manifest.mutable_selection()->set_last_ns(past.last_ns);
+  } else {
+    for (const HistoryPart* source : sources) source->select(builder);
+    add_moment(builder, *manifest.mutable_trigger());
+    add_waiting_threads(builder);
+  }
+  History history = past.clock ? History{} : builder.finish();
   const CodePlan plan = plan_code(input, history);
 
   std::string made;
   if (!plan.kernel_build_id.empty()) describe_kernel(input.kernel->text_address, made);
-  made += describe_processes(input, history, plan, selector, manifest);
+  if (!past.clock) made += describe_processes(input, history, plan, selector, manifest);
+  if (has_past) add_past(past, manifest);
   const auto& match = manifest.selection().match();
   if (!match.empty() && manifest.processes().empty() && !input.job.for_outsider()) {
     return fail(ESRCH,
@@ -205,11 +227,12 @@ Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
 
   // The manifest as JSON and in the index, and two folders for each file of code.
   constexpr std::uint64_t kManifestGrowth = 7;
-  std::uint64_t bytes =
-      manifest.perf_data_bytes() + details.size() + kManifestGrowth * manifest.ByteSizeLong();
+  std::uint64_t bytes = manifest.perf_data_bytes() + details.size() +
+                        (has_past ? past.history.size() : 0) +
+                        kManifestGrowth * manifest.ByteSizeLong();
   for (const CodeFileToStore& entry : plan.files)
     bytes += 2 * kPageSize + (entry.new_build_id.empty() ? 0 : entry.code->size);
-  ITRACE_TRY(pending, store.begin(manifest.id(), manifest.service(), bytes));
+  ITRACE_TRY(pending, begin(manifest, bytes));
   // Its write and its sync take about as long as the links and the manifest.
   ITRACE_CHECK(pending->create_behind("perf.data", [&file](int fd) -> Result<> {
     auto written = file.write(fd);
@@ -220,6 +243,10 @@ Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
   if (!details.empty()) {
     ITRACE_TRY(details_file, pending->create(kDetailsName));
     ITRACE_CHECK(write_all(details_file.get(), bytes_of(details)));
+  }
+  if (has_past) {
+    ITRACE_TRY(history_file, pending->create(kHistoryName));
+    ITRACE_CHECK(write_all(history_file.get(), bytes_of(past.history)));
   }
   for (const CodeFileToStore& entry : plan.files) {
     const auto stored = store_code(entry, code, *pending);
@@ -243,20 +270,22 @@ Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
   return pending->publish(manifest);
 }
 
-}  // namespace
-
 // The moments before the trigger matter most, so a short snapshot is better than none.
 Result<v1::Snapshot> write_snapshot(const SnapshotInput& input,
                                     std::span<const HistoryPart* const> sources, Store& store,
                                     const CodeCache& code) {
   constexpr int kMostHalvings = 12;
+  const BeginSnapshot begin = [&](const v1::Snapshot& manifest, std::uint64_t bytes) {
+    return store.begin(manifest.id(), manifest.service(), bytes);
+  };
   std::uint64_t earliest_ns = 0;
   for (int halvings = 0;; ++halvings) {
     v1::Snapshot manifest = input.job.header();
-    const Result<> written = write_from(earliest_ns, input, sources, store, code, manifest);
+    const Result<> written = write_from(earliest_ns, input, sources, begin, code, manifest);
     if (written) return manifest;
     const std::uint64_t next = std::min(middle_of(manifest), manifest.trigger().time_ns());
-    if (written.error().code != ENOSPC || next <= earliest_ns || halvings == kMostHalvings)
+    if (written.error().code != ENOSPC || input.testimony->past.clock || next <= earliest_ns ||
+        halvings == kMostHalvings)
       return fail(written.error());
     earliest_ns = next;
   }

@@ -2,10 +2,17 @@
 #pragma once
 
 #include "daemon/snapshot/history.h"
+#include "daemon/store/store.h"
 
 namespace itrace {
 
-class Store;
+using BeginSnapshot = std::function<Result<std::unique_ptr<PendingSnapshot>>(
+    const v1::Snapshot& manifest, std::uint64_t bytes)>;
+
+// Once, to wherever `begin` says, and with no history before `earliest_ns`.
+Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
+                    std::span<const HistoryPart* const> sources, const BeginSnapshot& begin,
+                    const CodeCache& code, v1::Snapshot& manifest);
 
 // Waits for the disk, so it never runs on the loop. ESRCH if a MATCH names no process, unless the
 // job is an outsider's.

@@ -11,6 +11,7 @@ namespace {
 using google::protobuf::util::TimeUtil;
 
 constexpr const char* kSnapshotMessageId = "7c1f5a0e9b6d4c38a2e47d90b3f1c6a5";
+constexpr const char* kAnalysisMessageId = "e2b64d1c07a84f5b9c3e8a5d61f40b97";
 
 std::string number_or_empty(std::int64_t value) { return value != 0 ? std::to_string(value) : ""; }
 
@@ -95,6 +96,25 @@ void Bulletin::on_loss(const v1::Loss& loss) {
   v1::Event event;
   *event.mutable_loss() = loss;
   publish("loss", message, std::move(event));
+}
+
+void Bulletin::announce_analysis(const v1::Snapshot& snapshot, const v1::Bug& bug) {
+  const v1::Analysis& analysis = snapshot.analysis();
+  const std::string message = fmt::format(
+      "analysed {}: {} (signature {}, seen {})", snapshot.id(), analysis.headline(),
+      bug.signature(), bug.count() == 1 ? "once" : fmt::format("{} times", bug.count()));
+  log::write(log::Level::kInfo, message,
+             {{"MESSAGE_ID", kAnalysisMessageId},
+              {"ITRACE_ID", snapshot.id()},
+              {"ITRACE_SIGNATURE", bug.signature()},
+              {"ITRACE_SITE", analysis.site()},
+              {"ITRACE_COUNT", std::to_string(bug.count())},
+              {"ITRACE_EXE", snapshot.trigger().exe()},
+              {"ITRACE_UNIT", snapshot.trigger().unit()}});
+  v1::Event event;
+  summarize(*event.mutable_snapshot() = snapshot);
+  *event.mutable_bug() = bug;
+  publish("snapshot_analysed", message, std::move(event));
 }
 
 void Bulletin::announce_removal(const std::string& id, const std::string& why) {

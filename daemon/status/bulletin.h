@@ -16,6 +16,7 @@ class Bulletin {
   std::shared_ptr<void> watch(std::function<void(const v1::Event&)> listener);
   void publish(const std::string& kind, const std::string& message, v1::Event event = {});
   void announce_removal(const std::string& id, const std::string& why);
+  void announce_analysis(const v1::Snapshot& snapshot, const v1::Bug& bug);
 
   const v1::Counters& counters() const { return counters_; }
   // Empty once a later snapshot has been saved.

@@ -15,7 +15,9 @@
 #include "lib/base/service.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/snapshot/kinds.h"
 #include "lib/snapshot/manifest.h"
+#include "lib/snapshot/subject.h"
 
 namespace itrace {
 namespace {
@@ -97,24 +99,13 @@ Result<> check_files(int folder, const v1::Snapshot& manifest) {
   return {};
 }
 
-template <typename Source>
-Subject subject_of(const Source& source) {
-  Subject subject;
-  subject.pid = source.pid();
-  subject.tid = source.pid();
-  subject.comm = source.comm();
-  subject.exe = source.exe();
-  if (source.has_uid()) subject.uid = source.uid();
-  subject.cgroup = source.cgroup();
-  return subject;
-}
-
 // Whether the process that fired the trigger matches or, where none did, any in the snapshot.
 bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest) {
   if (matcher.empty()) return true;
   if (manifest.trigger().pid() != 0) {
     Subject subject = subject_of(manifest.trigger());
     subject.tid = manifest.trigger().tid();
+    subject.signature = manifest.analysis().signature();
     return matcher.matches(subject);
   }
   return std::any_of(manifest.processes().begin(), manifest.processes().end(),
@@ -190,6 +181,8 @@ Card Catalog::record(const std::string& id, const v1::Snapshot& manifest,
   const std::string body = manifest.SerializeAsString();
   Card card = card_of(layout_.snapshots.get(), id, manifest, size);
   card.footprint.own_bytes += round_up(sizeof(Header) + body.size(), 4 * kKiB);
+  if (manifest.trigger().kind() == TriggerKind::kCrash)
+    card.footprint.own_bytes += 4 * kKiB;  // Its analysis.
   Header header{.magic = kMagic,
                 .time_ns = card.time_ns,
                 .footprint = card.footprint,
@@ -208,6 +201,16 @@ Card Catalog::record(const std::string& id, const v1::Snapshot& manifest,
 
 void Catalog::forget(const std::string& id) const {
   ::unlinkat(layout_.index.get(), id.c_str(), 0);
+}
+
+bool Catalog::read_analysis(const std::string& id, v1::Analysis& analysis) const {
+  const auto content = read_file(id, kMiB, layout_.summaries.get());
+  return content && analysis.ParseFromString(*content) && !analysis.signature().empty();
+}
+
+Result<> Catalog::write_analysis(const std::string& id, const v1::Analysis& analysis) const {
+  ITRACE_TRY(file, open_at(layout_.summaries.get(), id, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  return write_all(file.get(), bytes_of(analysis.SerializeAsString()));
 }
 
 Card Catalog::card(const std::string& id) const {
@@ -258,6 +261,8 @@ bool Catalog::describe(const std::string& id, const Card& card, v1::Snapshot& ma
     manifest.Clear();
     manifest.mutable_time()->set_seconds(card.time_ns / kSecond);
   }
+  manifest.clear_analysis();
+  if (!card.signature.empty()) read_analysis(id, *manifest.mutable_analysis());
   if (!snapshot_matches(match, manifest)) return false;
   if (whole) whole = check_files(folder->get(), manifest);
   manifest.set_id(id);

@@ -15,6 +15,7 @@
 namespace itrace {
 
 namespace v1 {
+class Analysis;
 class Snapshot;
 }  // namespace v1
 
@@ -34,6 +35,8 @@ struct Card {
   std::int64_t time_ns = 0;
   Footprint footprint;
   bool whole = true;  // One that was not may still be being copied in.
+  std::string
+      signature{};  // NOLINT(readability-redundant-member-init): of a crash, once it is known.
 };
 
 inline constexpr std::size_t kMaxServiceLength = 160;
@@ -63,11 +66,14 @@ class Catalog {
   // Caches what has just been published.
   Card record(const std::string& id, const v1::Snapshot& manifest, const Footprint& size) const;
   void forget(const std::string& id) const;
+  // False if it has none. The file is not synced, so a power cut may lose it.
+  bool read_analysis(const std::string& id, v1::Analysis& analysis) const;
+  Result<> write_analysis(const std::string& id, const v1::Analysis& analysis) const;
 
   // A damaged snapshot has a card too.
   Card card(const std::string& id) const;
-  // The manifest, with `id`, `path`, `size_bytes`, `damaged` and `damage` filled in. False if the
-  // folder has gone, or if it is not one that `match` names.
+  // The manifest, with `id`, `path`, `size_bytes`, `analysis`, `damaged` and `damage` filled in.
+  // False if the folder has gone, or if it is not one that `match` names.
   bool describe(const std::string& id, const Card& card, v1::Snapshot& manifest,
                 const Matcher& match = {}) const;
 

@@ -28,10 +28,13 @@ Indexes owned_by(const std::vector<Tenant>& snapshots, std::size_t service) {
   return own;
 }
 
-Indexes surplus_of(const std::vector<Tenant>& snapshots, const Indexes& own) {
+// With `first_of_bug`, the other ones between its first and its latest.
+Indexes surplus_of(const std::vector<Tenant>& snapshots, const Indexes& own,
+                   bool first_of_bug = false) {
   Indexes surplus;
   for (std::size_t place = 1; place + 1 < own.size(); ++place) {
-    if (snapshots[own[place]].removable) surplus.push_back(own[place]);
+    if (snapshots[own[place]].removable && snapshots[own[place]].first_of_bug == first_of_bug)
+      surplus.push_back(own[place]);
   }
   return surplus;
 }
@@ -60,6 +63,13 @@ void merge_old_services(std::vector<Tenant>& snapshots) {
     if (old == 0) old = tenant->service;
     tenant->service = old;
   }
+}
+
+void forget_old_bugs(std::vector<Tenant>& snapshots) {
+  std::map<std::size_t, std::size_t> counts;
+  for (auto tenant = snapshots.rbegin(); tenant != snapshots.rend(); ++tenant)
+    tenant->first_of_bug =
+        tenant->first_of_bug && ++counts[tenant->service] <= kRecentBugsPerService;
 }
 
 Indexes over_share(const std::vector<Tenant>& snapshots, std::size_t service, std::uint64_t bytes,
@@ -98,6 +108,7 @@ Indexes full_order(const std::vector<Tenant>& snapshots) {
   Indexes firsts;
   Indexes latests;
   for (const Indexes& own : by_service(snapshots)) {
+    for (const std::size_t index : surplus_of(snapshots, own, true)) firsts.push_back(index);
     if (own.size() > 1) firsts.push_back(own.front());
     if (!own.empty()) latests.push_back(own.back());
   }
@@ -119,7 +130,11 @@ Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service
     return order;
   }
   Indexes order = surplus_of(snapshots, own);
-  if (snapshots[own.back()].removable) order.push_back(own.back());  // The new one succeeds it.
+  // The new one succeeds the latest, unless that is all there is of a bug.
+  const Tenant& latest = snapshots[own.back()];
+  if (latest.removable && !latest.first_of_bug) order.push_back(own.back());
+  for (const std::size_t index : surplus_of(snapshots, own, true)) order.push_back(index);
+  if (latest.removable && latest.first_of_bug) order.push_back(own.back());
   if (by_hand && snapshots[own.front()].removable) order.push_back(own.front());
   return order;
 }

@@ -1,7 +1,7 @@
 // Which snapshots give way when room is needed. It looks at no file.
 //
-// A service's surplus is all its snapshots but the first and the latest. Two rules keep a crash
-// loop from harming anybody else:
+// A service's surplus is all its snapshots but the first, the latest, and the first of each recent
+// bug. Two rules keep a crash loop from harming anybody else:
 //  - A service drops its own surplus so as to hold at most kShareFactor times the room that it
 //    leaves free. One service thus takes two thirds of the store at most, and room remains.
 //  - Only a service that lacks a first or a latest snapshot may evict another's.
@@ -15,16 +15,20 @@ namespace itrace {
 
 inline constexpr std::uint64_t kShareFactor = 2;
 inline constexpr std::size_t kRecentServicesPerUser = 8;
+inline constexpr std::size_t kRecentBugsPerService = 16;
 
 struct Tenant {
   std::size_t service = 0;  // A small number.
   std::uint64_t bytes = 0;
   bool removable = true;   // Neither pinned nor being read.
   std::uint32_t user = 0;  // Who made the service up; zero if only root can have.
+  bool first_of_bug = false;
 };
 
 // Makes one service of each user's less recent ones. Service 0, which asks for room, stays apart.
 void merge_old_services(std::vector<Tenant>& snapshots);
+// A program can make up any number of bugs, so only each service's latest keep their mark.
+void forget_old_bugs(std::vector<Tenant>& snapshots);
 
 // All take the snapshots oldest first, and return indexes into them, in the order to evict.
 

@@ -9,6 +9,7 @@
 #include "lib/base/folder.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/snapshot/kinds.h"
 #include "lib/snapshot/manifest.h"
 
 namespace itrace {
@@ -101,7 +102,7 @@ Result<> SnapshotIndex::rescan() {
       insert(id, catalog_.card(id), among(pins, id));
     }
   }
-  for (const int folder : {layout_.pins.get(), layout_.index.get()}) {
+  for (const int folder : {layout_.pins.get(), layout_.index.get(), layout_.summaries.get()}) {
     ITRACE_TRY(names, list_folder(folder));
     for (const std::string& id : names) {
       if (!times_.contains(id)) ::unlinkat(folder, id.c_str(), 0);
@@ -111,6 +112,8 @@ Result<> SnapshotIndex::rescan() {
 }
 
 void SnapshotIndex::insert(const std::string& id, Card card, bool pinned) {
+  if (v1::Analysis analysis; catalog_.read_analysis(id, analysis))
+    card.signature = analysis.signature();
   const std::scoped_lock lock{mutex_};
   times_[id] = card.time_ns;
   Entry& entry = entries_[{card.time_ns, id}];
@@ -162,6 +165,7 @@ Result<> SnapshotIndex::discard(const Turn& /*turn*/, const std::string& id,
   unlist(id)->doomed_name = name;
   catalog_.forget(id);
   ::unlinkat(layout_.pins.get(), id.c_str(), 0);
+  ::unlinkat(layout_.summaries.get(), id.c_str(), 0);
   if (on_removed_) on_removed_(id, why);
   return {};
 }
@@ -257,6 +261,28 @@ Result<std::string> SnapshotIndex::remove(const std::string& id) {
   lock.unlock();
   ITRACE_CHECK(discard(turn, full_id, "deleted"));
   return full_id;
+}
+
+std::vector<std::string> SnapshotIndex::unanalysed() const {
+  const std::scoped_lock lock{mutex_};
+  std::vector<std::string> ids;
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+    const Card& card = entry->second.card;
+    if (card.whole && card.signature.empty() && card.service != name_of(TriggerKind::kManual))
+      ids.push_back(entry->first.second);
+  }
+  return ids;
+}
+
+Result<> SnapshotIndex::annotate(const std::string& id, const v1::Analysis& analysis) {
+  const Turn turn = take_turn();
+  if (!contains(id)) return not_found(id);
+  // On a full disk it is analysed again by the next daemon.
+  if (const auto written = catalog_.write_analysis(id, analysis); !written)
+    log::warn("the summary of {}: {}", id, written.error().describe());
+  const std::scoped_lock lock{mutex_};
+  entries_.at({times_.at(id), id}).card.signature = analysis.signature();
+  return {};
 }
 
 Result<std::string> SnapshotIndex::pin(const std::string& id, bool pinned) {

@@ -68,6 +68,8 @@ class SnapshotIndex {
   Result<std::unique_ptr<SnapshotLease>> lease(const std::string& id);
   Result<std::string> remove(const std::string& id);
   Result<std::string> pin(const std::string& id, bool pinned);
+  std::vector<std::string> unanalysed() const;
+  Result<> annotate(const std::string& id, const v1::Analysis& analysis);
 
  private:
   class Lease;

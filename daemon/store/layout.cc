@@ -19,8 +19,9 @@
 namespace itrace {
 namespace {
 
-constexpr std::array<std::string_view, 6> kOwnNames{"snapshots", "pins",       "index",
-                                                    "code",      "incomplete", "lost+found"};
+constexpr std::array<std::string_view, 10> kOwnNames{
+    "snapshots",  "pins",      "index", "code",     "incomplete",
+    "lost+found", "summaries", "bugs",  "bugs.new", "history"};
 
 std::optional<gid_t> reader_group() {
   group entry{};
@@ -83,9 +84,10 @@ Result<> replace(const UniqueFd& fd, const Result<UniqueFd>& with) {
 
 template <typename Layout>
 auto folders_of(Layout& layout) {
-  return std::array{std::pair{"snapshots", &layout.snapshots}, std::pair{"pins", &layout.pins},
-                    std::pair{"index", &layout.index}, std::pair{"code", &layout.code},
-                    std::pair{"incomplete", &layout.incomplete}};
+  return std::array{
+      std::pair{"snapshots", &layout.snapshots}, std::pair{"pins", &layout.pins},
+      std::pair{"index", &layout.index},         std::pair{"code", &layout.code},
+      std::pair{"summaries", &layout.summaries}, std::pair{"incomplete", &layout.incomplete}};
 }
 
 void clear(int dir) {

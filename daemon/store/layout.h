@@ -29,6 +29,7 @@ struct StoreLayout {
   UniqueFd pins;        // An empty file for each pinned id.
   UniqueFd index;       // A file for each id, which can be rebuilt from the snapshot.
   UniqueFd code;        // A file for each digest.
+  UniqueFd summaries;   // An Analysis for each crash that has one.
   UniqueFd incomplete;  // What is being written or deleted.
 };
 

@@ -89,16 +89,20 @@ Room::Census Room::census(const Turn& turn, const std::string& service) const {
   const SnapshotIndex::Entries& entries = index_.entries(turn);
   Census census{turn, {}, {}};
   std::unordered_map<std::string_view, std::size_t> numbers{{service, 0}};
+  std::set<std::pair<std::string_view, std::string_view>> bugs;
   for (auto at = entries.begin(); at != entries.end(); ++at) {
     const SnapshotIndex::Entry& entry = at->second;
     census.tenants.push_back(
         {.service = numbers.try_emplace(entry.card.service, numbers.size()).first->second,
          .bytes = entry.card.footprint.own_bytes,
          .removable = !entry.pinned && entry.files.use_count() == 1,
-         .user = entry.card.user});
+         .user = entry.card.user,
+         .first_of_bug = !entry.card.signature.empty() &&
+                         bugs.emplace(entry.card.service, entry.card.signature).second});
     census.entries.push_back(at);
   }
   merge_old_services(census.tenants);
+  forget_old_bugs(census.tenants);
   return census;
 }
 
@@ -199,6 +203,15 @@ Result<std::shared_ptr<Room::Reservation>> Room::reserve_code(std::uint64_t byte
   ITRACE_CHECK(index_.mend());
   auto reservation = std::make_shared<Reservation>(*this);
   ITRACE_CHECK(reservation->add(index_.take_turn(), {std::nullopt, needed, bytes}));
+  return reservation;
+}
+
+Result<std::shared_ptr<Room::Reservation>> Room::reserve_spare(std::uint64_t bytes) {
+  ITRACE_CHECK(index_.mend());
+  const Turn turn = index_.take_turn();
+  if (left(false).least() < signed_size(bytes)) return no_room(bytes);
+  auto reservation = std::make_shared<Reservation>(*this);
+  ITRACE_CHECK(reservation->add(turn, {std::nullopt, false, bytes}));
   return reservation;
 }
 

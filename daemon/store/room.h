@@ -55,6 +55,7 @@ class Room {
   Result<std::shared_ptr<Reservation>> reserve_snapshot(const std::string& service,
                                                         std::uint64_t bytes);
   Result<std::shared_ptr<Reservation>> reserve_code(std::uint64_t bytes, bool needed);
+  Result<std::shared_ptr<Reservation>> reserve_spare(std::uint64_t bytes);
   void vacuum();
 
  private:

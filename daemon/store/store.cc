@@ -80,6 +80,16 @@ class DiskStore final : public Store {
     return removed;
   }
 
+  std::vector<std::string> unanalysed() const override { return index_.unanalysed(); }
+  Result<> annotate(const std::string& id, const v1::Analysis& analysis) override {
+    return index_.annotate(id, analysis);
+  }
+
+  const std::string& path() const override { return layout_.path; }
+  Result<std::shared_ptr<CodeReservation>> reserve_spare(std::uint64_t bytes) override {
+    return room_.reserve_spare(bytes);
+  }
+
   const std::string& code_dir() const override { return code_dir_; }
   CodeShelf& code_shelf() override { return shelf_; }
   std::uint64_t max_size() const override { return room_.max_size(); }

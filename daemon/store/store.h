@@ -14,6 +14,7 @@
 namespace itrace {
 
 namespace v1 {
+class Analysis;
 class Snapshot;
 class StoreStatus;
 }  // namespace v1
@@ -46,7 +47,7 @@ class SnapshotLease {
   virtual int dir() const = 0;
 };
 
-// Room for a copy of code, which counts as taken for as long as this lives.
+// Room for a copy of code or for history, which counts as taken for as long as this lives.
 class CodeReservation {
  public:
   virtual ~CodeReservation() = default;
@@ -94,6 +95,16 @@ class Store {
   // Both return the full id.
   virtual Result<std::string> remove(const std::string& id) = 0;
   virtual Result<std::string> pin(const std::string& id, bool pinned) = 0;
+
+  // Those that may be crashes and have no analysis, newest first.
+  virtual std::vector<std::string> unanalysed() const = 0;
+  // Keeps it beside the snapshot of that full id.
+  virtual Result<> annotate(const std::string& id, const v1::Analysis& analysis) = 0;
+
+  // Quick.
+  virtual const std::string& path() const = 0;
+  // Room for the long history, for which nothing is evicted.
+  virtual Result<std::shared_ptr<CodeReservation>> reserve_spare(std::uint64_t bytes) = 0;
 
   // The folder of the code cache, on the same file system.
   virtual const std::string& code_dir() const = 0;

@@ -10,7 +10,8 @@ namespace itrace {
 std::span<const Source* const> sources();
 std::vector<std::shared_ptr<Witness>> make_witnesses(Loop& loop, RingClock& clock, RingSet& rings,
                                                      Tracker& tracker,
-                                                     const Result<WaitWatch>& watch);
+                                                     const Result<WaitWatch>& watch,
+                                                     std::shared_ptr<Witness> history);
 SourceConfigs default_source_configs();
 // The sources, and the rings that the daemon reads itself.
 std::vector<const RingKind*> ring_kinds();

@@ -13,6 +13,8 @@ using Danger = Incident::Danger;
 constexpr std::uint64_t kSecond = 1'000'000'000;
 // Users can make cgroups and programs at will, so each but root has a limit across services too.
 constexpr std::uint32_t kServicesPerUser = 20;
+// A program can make up bugs at will, so a service has a limit across them.
+constexpr std::uint32_t kBugsPerService = 10;
 
 std::int32_t owner_of(std::int32_t tid, std::uint64_t time_ns, const ProcessSet& processes) {
   std::int32_t owner = tid;
@@ -83,27 +85,50 @@ Dispatcher::Culprit Dispatcher::identify(const Incident& incident) {
   return {process->subject(named.tid), process};
 }
 
+// A crash like no saved one has allowances that no loop of a known bug uses up. One bug may have
+// ever new fingerprints, so those with the same innermost calls get only a part of them.
+std::vector<Dispatcher::Allowance> Dispatcher::allowances_of(const Rate& rate,
+                                                             const Incident& incident,
+                                                             const Culprit& culprit) const {
+  const auto times = [&](std::uint32_t factor) { return Rate{rate.count * factor, rate.period}; };
+  // Faults that a program survives must not use up the rate of the one that kills it.
+  std::string suffix = incident.danger == Danger::kSurvivable ? "\nsurvivable" : "";
+  const std::string service = service_name(incident, culprit.subject) + suffix;
+  std::vector<Allowance> all;
+  if (!culprit.print) {
+    all = {{service, rate}};
+  } else if (const std::string bug = bugs_.repeated(*culprit.print); !bug.empty()) {
+    all = {{service + "\n" + bug, rate}, {service, times(kBugsPerService)}};
+  } else {
+    suffix += "\nnew";
+    all = {{service + "\n" + BugLedger::name_of(*culprit.print), rate},
+           {fmt::format("{}\nnew {}", service, culprit.print->innermost), times(2)},
+           {service + "\nnew", times(kBugsPerService)}};
+  }
+  if (const std::uint32_t user = culprit.subject.uid.value_or(0); user != 0)
+    all.push_back({fmt::format("\nuser {}{}", user, suffix), times(kServicesPerUser)});
+  return all;
+}
+
 bool Dispatcher::admit(Rule& rule, const Incident& incident, const Culprit& culprit) {
   const Subject& subject = culprit.subject;
   const Rate& rate = rule.config.rate;
   const std::string service = service_name(incident, subject);
-  // Faults that a program survives must not use up the rate of the one that kills it.
-  const std::string suffix = incident.danger == Danger::kSurvivable ? "\nsurvivable" : "";
-  const std::string key = service + suffix;
-  const std::string user =
-      subject.uid.value_or(0) != 0 ? fmt::format("\nuser {}{}", *subject.uid, suffix) : "";
-  const Rate user_rate{rate.count * kServicesPerUser, rate.period};
+  const std::vector<Allowance> allowances = allowances_of(rate, incident, culprit);
+  const auto has_room = [&](const Allowance& each) {
+    return rule.limiter.has_room(each.key, each.rate, incident.time_ns);
+  };
   std::string why;
   if (!is_place(incident) && privacy_.excludes(culprit.process, subject.tid)) {
     why = "[privacy] excludes the process";
-  } else if (!rule.limiter.has_room(key, rate, incident.time_ns) ||
-             (!user.empty() && !rule.limiter.has_room(user, user_rate, incident.time_ns))) {
+  } else if (!std::ranges::all_of(allowances, has_room)) {
     why = fmt::format("{} is over the rate of {}", service, rate.text());
-  } else if (!jobs_.has_room_for_trigger(service)) {
+  } else if (!jobs_.has_room_for_trigger(service,
+                                         culprit.print && bugs_.repeated(*culprit.print).empty())) {
     why = "too many snapshots are waiting to be written";
   } else {
-    rule.limiter.use(key, rate, incident.time_ns);
-    if (!user.empty()) rule.limiter.use(user, user_rate, incident.time_ns);
+    for (const Allowance& each : allowances)
+      rule.limiter.use(each.key, each.rate, incident.time_ns);
     ++rule.fired;
     return true;
   }
@@ -122,6 +147,7 @@ const TriggerConfig* Dispatcher::choose(const Incident& incident, const Culprit&
     return std::pair{trigger.scope, !trigger.match.empty()};
   };
   const TriggerConfig* chosen = nullptr;
+  bool is_meant = false;
   for (const auto& [name, rule] : rules_.all()) {
     const TriggerConfig& config = rule->config;
     if (!config.enabled || config.on != incident.kind || (incident.handled && !config.handled) ||
@@ -132,19 +158,27 @@ const TriggerConfig* Dispatcher::choose(const Incident& incident, const Culprit&
     const bool meant = culprit.process != nullptr
                            ? culprit.process->ever(culprit.subject.tid, matches)
                            : is_place(incident) || matches(culprit.subject);
+    is_meant |= meant;
     if (!meant || !admit(*rule, incident, culprit)) continue;
     if (chosen == nullptr || rank(config) > rank(*chosen)) chosen = &config;
   }
+  if (is_meant && culprit.print && !privacy_.excludes(culprit.process, culprit.subject.tid))
+    bugs_.count(*culprit.print, chosen != nullptr, wall_clock_ns());
   return chosen;
 }
 
 bool Dispatcher::dispatch(Incident incident) {
   if (!rules_.watches(incident.kind)) return false;
   tracker_.drain();
-  const Culprit culprit = identify(incident);
+  Culprit culprit = identify(incident);
   const std::int32_t pid = culprit.subject.pid;
   if (incident.danger != Danger::kNone && seen_.is_repeat(incident, pid, culprit.process))
     return false;
+  if (incident.kind == TriggerKind::kCrash)
+    culprit.print = fingerprint_of(
+        {culprit.process, culprit.subject, incident.time_ns, incident.signal,
+         incident.registers_abi, bytes_of(incident.registers), bytes_of(incident.stack)},
+        rings_);
   const TriggerConfig* chosen = choose(incident, culprit);
   if (incident.danger == Danger::kFatal ||
       (incident.danger == Danger::kSurvivable && chosen != nullptr))
@@ -163,7 +197,7 @@ bool Dispatcher::dispatch(Incident incident) {
 
 // The sender may have named any number. One that is no thread of its own stands for the process.
 std::int32_t Dispatcher::find_claimed_thread(const Culprit& culprit) const {
-  const auto& [subject, process] = culprit;
+  const auto& [subject, process, print] = culprit;
   std::int32_t tid = subject.tid;
   if (process == nullptr || process->namespace_pid != process->pid) {
     const std::int32_t found = proc_.find_thread(subject.pid, tid);
@@ -219,6 +253,10 @@ Order Dispatcher::make_order(Incident& incident, const Culprit& culprit,
   if (incident.cpu) trigger.set_cpu(*incident.cpu);
   trigger.set_start_ns(incident.start_ns);
   trigger.set_frozen(incident.frozen);
+  if (culprit.print) {
+    trigger.add_fingerprints(culprit.print->whole);
+    trigger.add_fingerprints(culprit.print->innermost);
+  }
 
   order.data.set_registers_abi(incident.registers_abi);
   order.data.set_registers(std::move(incident.registers));

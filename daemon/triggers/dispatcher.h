@@ -1,6 +1,7 @@
 // Decides which incidents become snapshots. Loop thread only.
 #pragma once
 
+#include "daemon/bugs/ledger.h"
 #include "daemon/capture/jobs.h"
 #include "daemon/privacy/guard.h"
 #include "daemon/process/inspector.h"
@@ -13,7 +14,8 @@ namespace itrace {
 class Dispatcher {
  public:
   Dispatcher(State& state, const Proc& proc, Tracker& tracker, Inspector& inspector,
-             const PrivacyRules& privacy, const Rules& rules, Brake& brake, Jobs& jobs)
+             const PrivacyRules& privacy, const Rules& rules, Brake& brake, Jobs& jobs,
+             RingSet& rings, BugLedger& bugs)
       : proc_(proc),
         tracker_(tracker),
         inspector_(inspector),
@@ -21,6 +23,8 @@ class Dispatcher {
         rules_(rules),
         brake_(brake),
         jobs_(jobs),
+        rings_(rings),
+        bugs_(bugs),
         seen_(state) {}
 
   void restore(const state::Recorder& saved) { seen_.restore(saved); }
@@ -34,11 +38,19 @@ class Dispatcher {
  private:
   struct Culprit {
     Subject subject;
-    const Process* process = nullptr;  // Null if the table knows nothing of it.
+    const Process* process = nullptr;    // Null if the table knows nothing of it.
+    std::optional<Fingerprint> print{};  // NOLINT(readability-redundant-member-init): of a crash.
+  };
+
+  struct Allowance {
+    std::string key;
+    Rate rate;
   };
 
   Culprit identify(const Incident& incident);
   const TriggerConfig* choose(const Incident& incident, const Culprit& culprit);
+  std::vector<Allowance> allowances_of(const Rate& rate, const Incident& incident,
+                                       const Culprit& culprit) const;
   bool admit(Rule& rule, const Incident& incident, const Culprit& culprit);
   std::int32_t find_claimed_thread(const Culprit& culprit) const;
   FindSubjects subjects_of(const Subject& culprit, Scope scope) const;
@@ -51,6 +63,8 @@ class Dispatcher {
   const Rules& rules_;
   Brake& brake_;
   Jobs& jobs_;
+  RingSet& rings_;
+  BugLedger& bugs_;
   SeenCrashes seen_;
 };
 

@@ -174,14 +174,16 @@ bool is_in_a_lock(Inquiry& inquiry, const Wait& wait) {
 bool has_no_job(Inquiry& inquiry, const Wait& wait) {
   if (wait.note == nullptr || wait.note->sample == nullptr) return false;
   const decode::Stack& stack = inquiry.unwinder().unwind_user(*wait.note->sample);
-  return stack.end == decode::Stack::End::kComplete && !wait.note->sample->user_stack.empty() &&
+  return stack.end == decode::Stack::End::kComplete &&
+         (!wait.note->sample->user_stack.empty() || wait.note->sample->named != nullptr) &&
+         !stack.frames.empty() &&
          std::ranges::all_of(stack.frames, [&](const decode::StackFrame& frame) {
            return inquiry.is_runtime(frame);
          });
 }
 
 // On any machine the longest waits are those of threads that have nothing to do. These never are.
-double weight_of(const Inquiry& inquiry, const Delay& delay, Span span, bool focused) {
+double importance_of(const Inquiry& inquiry, const Delay& delay, Span span, bool focused) {
   const Wait& wait = delay.example;
   const Details::Wait& facts = wait.facts();
   if (wait.state == Details::RUNNABLE)
@@ -218,7 +220,7 @@ void add_worst_wait(Inquiry& inquiry, Span span, Report& report) {
     for (const Delay& delay : delays_of(inquiry.schedule(), thread, std::array{span})) {
       if (delay.total < kNoticeable) break;
       const Step step{&thread, delay.spans, delay, 0, {}};
-      const double weight = weight_of(inquiry, delay, span, focused);
+      const double weight = importance_of(inquiry, delay, span, focused);
       consider(step, weight);
       if (weight == 0 && focused && !delay.example.for_cpu()) doubtful.push_back(step);
     }

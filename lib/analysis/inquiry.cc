@@ -107,12 +107,19 @@ void describe(const Thread& thread, Report::Thread& out) {
   out.set_process_name(valid_utf8(thread.process->comm));
 }
 
-Inquiry::Inquiry(const decode::Recording& recording, const decode::Filter& filter, bool full)
+std::uint64_t weight_of(std::span<const Sample* const> samples) {
+  std::uint64_t total = 0;
+  for (const Sample* sample : samples) total += sample->weight;
+  return total;
+}
+
+Inquiry::Inquiry(const decode::Recording& recording, const decode::Filter& filter, bool full,
+                 decode::SymbolCache* cache)
     : recording_(recording),
       filter_(filter),
       full_(full),
       schedule_(recording),
-      symbols_(recording, decode::make_runtimes(recording)),
+      symbols_(recording, decode::make_runtimes(recording), cache),
       unwinder_(symbols_) {}
 
 Span Inquiry::span() const {
@@ -132,6 +139,7 @@ bool Inquiry::is_focused() const {
 
 decode::Runtime::Role Inquiry::role_of(const StackFrame& frame,
                                        const decode::SourceFrame& source) const {
+  if (frame.named != nullptr) return {frame.named->language, frame.named->runtime};
   decode::Runtime::Role role{frame.function != nullptr ? frame.function->language : "", false};
   role.is_runtime = role.language.empty() && (analysis::is_runtime(frame.file(), source.function) ||
                                               source.file.starts_with("/usr/include/c++"));
@@ -140,6 +148,7 @@ decode::Runtime::Role Inquiry::role_of(const StackFrame& frame,
 }
 
 void Inquiry::take_advice(const Sample& sample, const decode::Stack& stack) const {
+  if (sample.named != nullptr) return;
   constexpr std::size_t kMostAdvice = 8;
   for (const auto& runtime : symbols_.runtimes()) {
     std::string advice = runtime->advise({symbols_, sample, stack});
@@ -221,7 +230,8 @@ void Inquiry::describe_stack(const Sample& sample, const decode::Stack& stack,
   out.set_time_ns(sample.time);
   if (stack.frames.empty()) return;
   take_advice(sample, stack);
-  if (sample.user_stack.empty() && !sample.thread->process->memory_withheld.empty()) {
+  if (sample.user_stack.empty() && sample.named == nullptr &&
+      !sample.thread->process->memory_withheld.empty()) {
     out.set_incomplete("by frame pointers alone, as its stack memory was withheld");
   } else if (stack.end == decode::Stack::End::kNotCopied) {
     out.set_incomplete("the rest of the stack was not recorded");
@@ -349,18 +359,27 @@ std::vector<Inquiry::Group> Inquiry::group_by_stack(std::span<const Sample* cons
     std::uint64_t best = 0;
   };
   std::map<std::pair<std::string_view, std::vector<const void*>>, Tally> tallies;
+  // A function of the long history is one of the rings' only by its name.
+  std::set<std::string> names;
+  std::map<const void*, const void*> by_name;
+  const auto identity = [&](const StackFrame& frame) {
+    if (!recording_.history) return frame.identity();
+    const void*& same = by_name[frame.identity()];
+    if (same == nullptr) same = &*names.insert(frame.name()).first;
+    return same;
+  };
   std::uint64_t done = 0;
   for (const Sample* sample : samples) {
     if (progress) progress(done++, samples.size());
     std::vector<const void*> key;
     std::uint64_t address = 0;
     for (const StackFrame& frame : essential_frames(unwinder_.unwind(*sample).frames)) {
-      key.push_back(frame.identity());
+      key.push_back(identity(frame));
       if (address == 0 && !frame.kernel)
-        address = frame.interpreted ? frame.place.position : frame.address;
+        address = frame.address == 0 ? frame.place.position : frame.address;
     }
     Tally& tally = tallies[{sample->thread->process->comm, std::move(key)}];
-    ++tally.group.samples;
+    tally.group.samples += sample->weight;
     if (const std::uint64_t count = ++tally.by_address[address]; count > tally.best) {
       tally.best = count;
       tally.group.example = sample;
@@ -393,10 +412,10 @@ void Inquiry::describe_running(const Thread& thread, Span span, Report::Activity
   std::vector<const Sample*> some;
   const std::size_t step = samples.size() / kSamplesForUsualStack + 1;
   for (std::size_t index = 0; index < samples.size(); index += step) some.push_back(samples[index]);
-  out.set_samples(samples.size());
+  out.set_samples(weight_of(samples));
   if (some.empty() || is_bystander(thread)) return;
   const Group usual = group_by_stack(some).front();
-  out.set_stack_samples(usual.samples * samples.size() / some.size());
+  out.set_stack_samples(usual.samples * out.samples() / weight_of(some));
   describe_group(usual, *out.mutable_stack());
 }
 

@@ -19,11 +19,15 @@ using Report = v1::Report;
 
 void describe(const Thread& thread, Report::Thread& out);
 
+// How many samples these stand for.
+std::uint64_t weight_of(std::span<const Sample* const> samples);
+
 // For one thread at a time. The recording and the filter must outlive it.
 class Inquiry {
  public:
   // With `full`, the runtime's frames get source lines and its inner calls are listed.
-  Inquiry(const decode::Recording& recording, const decode::Filter& filter, bool full);
+  Inquiry(const decode::Recording& recording, const decode::Filter& filter, bool full,
+          decode::SymbolCache* cache = nullptr);
 
   const decode::Recording& recording() const { return recording_; }
   const decode::Filter& filter() const { return filter_; }
@@ -40,6 +44,8 @@ class Inquiry {
   // From here on, other processes' threads get no stacks: their symbols can be of any size.
   void concentrate_on(const decode::Process& process) { subject_ = &process; }
 
+  decode::Runtime::Role role_of(const decode::StackFrame& frame,
+                                const decode::SourceFrame& source) const;
   // Of the frame's own function, without a look at its source.
   bool is_runtime(const decode::StackFrame& frame) const {
     return role_of(frame, {frame.name(), {}, 0}).is_runtime;
@@ -64,7 +70,7 @@ class Inquiry {
   // part of a user thread's stack as its entry point.
   struct Group {
     const Sample* example = nullptr;  // At the group's most frequent address.
-    std::uint64_t samples = 0;
+    std::uint64_t samples = 0;        // By their weights.
   };
   // Largest first.
   std::vector<Group> group_by_stack(std::span<const Sample* const> samples,
@@ -94,8 +100,7 @@ class Inquiry {
   TraceEnd decode_up_to(const Thread& thread, Time time, std::size_t events,
                         const v1::Trigger* trigger, CallTree& tree);
   decode::StackFrame frame_at(const Thread& thread, Time time, std::uint64_t address) const;
-  decode::Runtime::Role role_of(const decode::StackFrame& frame,
-                                const decode::SourceFrame& source) const;
+
   void take_advice(const Sample& sample, const decode::Stack& stack) const;
   void add_frame(const decode::StackFrame& frame, const std::string& name,
                  Report::Stack& out) const;

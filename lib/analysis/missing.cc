@@ -5,12 +5,14 @@
 #include <map>
 #include <set>
 
+#include "itrace/v1/history.pb.h"
 #include "lib/analysis/sections.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/recording/sample_choice.h"
 #include "lib/snapshot/coverage.h"
 #include "lib/snapshot/kinds.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace::analysis {
 namespace {
@@ -43,7 +45,8 @@ void add_withheld(const Inquiry& inquiry, Report& report) {
   std::set<const decode::Process*> processes;
   for (const Thread& thread : inquiry.recording().threads) {
     const bool shown = !report.has_thread() || thread.process->pid == report.thread().pid();
-    if (shown && inquiry.filter().wants(thread) && !thread.process->memory_withheld.empty()) {
+    if (shown && inquiry.filter().wants(thread) && !thread.process->memory_withheld.empty() &&
+        base_name(thread.process->exe) != "itraced-analyst") {
       processes.insert(thread.process);
     }
   }
@@ -58,13 +61,35 @@ void add_withheld(const Inquiry& inquiry, Report& report) {
 
 void add_other_cpus(const v1::Snapshot& manifest, Report& report) {
   std::set<std::uint32_t> cpus;
-  for (const v1::Coverage& ring : manifest.coverage()) cpus.insert(ring.cpu());
+  for (const v1::Coverage& ring : manifest.coverage()) {
+    if (ring.source() != kHistorySource) cpus.insert(ring.cpu());
+  }
   for (const v1::Loss& loss : manifest.losses()) {
     if (loss.reason() == LossReason::kCpuOffline) cpus.insert(loss.cpu());
   }
   if (cpus.empty() || cpus.size() >= manifest.host().cpu_count()) return;
   report.add_missing(fmt::format("It holds {} of {} CPUs. Threads may have run on the others.",
                                  cpus.size(), manifest.host().cpu_count()));
+}
+
+void add_coarse(const Inquiry& inquiry, Report& report) {
+  const Recording& recording = inquiry.recording();
+  const auto last =
+      std::find_if(recording.samples.rbegin(), recording.samples.rend(), [&](const Sample& sample) {
+        return sample.named != nullptr && inquiry.filter().wants(sample);
+      });
+  if (last == recording.samples.rend() || last->period == 0) return;
+  const bool thinned = std::ranges::any_of(recording.history->parts(), &v1::History::Part::thinned);
+  const bool has_fine = std::ranges::any_of(
+      recording.samples, [](const Sample& sample) { return sample.named == nullptr; });
+  report.add_missing(fmt::format(
+      "{} coarse: the long history has {} samples a second{}, only long waits, and no lines of "
+      "native code.",
+      has_fine ? fmt::format("All but the last {} is",
+                             format_ns(recording.end - std::min(recording.end, last->time)))
+               : "All of it is",
+      1'000'000'000 / last->period,
+      thinned ? " and at times fewer, as the analyst was behind" : ""));
 }
 
 // One sentence for each kind of loss in the report's time, with damage to the file first.
@@ -101,6 +126,7 @@ void add_missing(const Inquiry& inquiry, Report& report) {
     report.add_missing(sentence);
   }
   if (!recording.manifest) return;
+  if (recording.history) add_coarse(inquiry, report);
   if (const std::string text = describe_shortfall(*recording.manifest); !text.empty()) {
     report.add_missing(text);
   }

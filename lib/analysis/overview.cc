@@ -37,23 +37,6 @@ struct Load {
   std::vector<const Sample*> samples;
 };
 
-std::string hottest_function(Inquiry& inquiry, const std::vector<const Sample*>& samples) {
-  std::map<std::string, std::size_t> counts;
-  for (const Sample* sample : samples) {
-    Sample innermost = *sample;
-    innermost.callchain = innermost.user_registers = innermost.user_stack = {};
-    const auto& frames = inquiry.unwinder().unwind(innermost).frames;
-    const auto first =
-        std::find_if(frames.begin(), frames.end(),
-                     [](const decode::StackFrame& frame) { return !frame.interpreter; });
-    if (!frames.empty()) ++counts[(first != frames.end() ? *first : frames.front()).name()];
-  }
-  const auto best =
-      std::max_element(counts.begin(), counts.end(),
-                       [](const auto& a, const auto& b) { return a.second < b.second; });
-  return best != counts.end() ? best->first : "";
-}
-
 // One for each process, in the recording's order.
 std::vector<Load> measure_processes(const Inquiry& inquiry, Span span) {
   const Schedule& schedule = inquiry.schedule();
@@ -67,7 +50,8 @@ std::vector<Load> measure_processes(const Inquiry& inquiry, Span span) {
     for (const Sample* sample : schedule.samples(*thread, span)) {
       load.samples.push_back(sample);
       // A thread may have come to its CPU before the first recorded switch.
-      if (sample->event->clock && schedule.runs(*thread, {sample->time, sample->time}).empty())
+      if (sample->event->clock && sample->named == nullptr &&
+          schedule.runs(*thread, {sample->time, sample->time}).empty())
         load.cpu += sample->period;
     }
   }
@@ -76,7 +60,7 @@ std::vector<Load> measure_processes(const Inquiry& inquiry, Span span) {
 
 void add_busiest(Inquiry& inquiry, Span span, Report& report) {
   const Span complete = span.within(inquiry.schedule().complete());
-  if (complete.length() != 0) span = complete;
+  if (complete.length() != 0 && !inquiry.recording().history) span = complete;
   std::vector<Load> loads;
   std::map<std::string_view, std::size_t> brief;
   for (Load& load : measure_processes(inquiry, span)) {
@@ -104,7 +88,7 @@ void add_busiest(Inquiry& inquiry, Span span, Report& report) {
     out.set_unit(valid_utf8(cgroup_names(load.process->cgroup).unit));
     out.set_processes(load.processes);
     out.set_cpu_ns(load.cpu);
-    out.set_samples(load.samples.size());
+    out.set_samples(weight_of(load.samples));
     out.set_hottest_function(hottest_function(inquiry, load.samples));
   }
 }
@@ -121,7 +105,7 @@ void add_hottest(Inquiry& inquiry, Span span, const ReportOptions& options, Repo
     Report::Activity& out = *report.add_hottest();
     describe(*group.example->thread, *out.mutable_thread());
     out.set_state("running");
-    out.set_samples(samples.size());
+    out.set_samples(weight_of(samples));
     out.set_stack_samples(group.samples);
     inquiry.describe_group(group, *out.mutable_stack());
   }
@@ -134,12 +118,14 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
     Wait wait;
     int interest = 0;
   };
-  span = span.within(inquiry.schedule().complete());
+  const bool has_older = inquiry.recording().history != nullptr;
+  if (!has_older) span = span.within(inquiry.schedule().complete());
   std::vector<Entry> entries;
   for (const Thread* thread : chosen_threads(inquiry)) {
-    if (inquiry.schedule().runs(*thread, {0, span.end}).empty()) continue;
+    if (!has_older && inquiry.schedule().runs(*thread, {0, span.end}).empty()) continue;
     const bool works = inquiry.schedule().cpu_time(*thread, span) >= span.length() / kMinorShare;
-    const bool kernel_thread = thread->process->space_at(span.end).key() == nullptr;
+    const bool kernel_thread =
+        thread->process->exe.empty() && thread->process->space_at(span.end).key() == nullptr;
     // Its longest wait of each kind: preempted, blocked for a while, and blocked until the end.
     std::map<int, Wait> longest;
     for (const Wait& wait : inquiry.schedule().waits(*thread, span)) {
@@ -149,7 +135,7 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
     for (const auto& entry : longest) {
       const Wait& wait = entry.second;
       const bool noticeable = wait.span.length() >= span.length() / kMinorShare;
-      const bool telling = noticeable && (works || wait.for_cpu());
+      const bool telling = noticeable && (works || wait.for_cpu() || wait.facts().is_lock());
       entries.push_back({wait, kernel_thread ? 0 : 1 + static_cast<int>(telling)});
     }
   }
@@ -162,7 +148,26 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
 
 }  // namespace
 
+std::string hottest_function(Inquiry& inquiry, const std::vector<const Sample*>& samples) {
+  std::map<std::string, std::size_t> counts;
+  for (const Sample* sample : samples) {
+    Sample innermost = *sample;
+    innermost.callchain = innermost.user_registers = innermost.user_stack = {};
+    const auto& frames = inquiry.unwinder().unwind(innermost).frames;
+    const auto first =
+        std::find_if(frames.begin(), frames.end(),
+                     [](const decode::StackFrame& frame) { return !frame.interpreter; });
+    if (!frames.empty())
+      counts[(first != frames.end() ? *first : frames.front()).name()] += sample->weight;
+  }
+  const auto best =
+      std::max_element(counts.begin(), counts.end(),
+                       [](const auto& a, const auto& b) { return a.second < b.second; });
+  return best != counts.end() ? best->first : "";
+}
+
 void add_overview(Inquiry& inquiry, Span span, const ReportOptions& options, Report& report) {
+  add_course(inquiry, span, report);
   add_busiest(inquiry, span, report);
   add_hottest(inquiry, span, options, report);
   add_longest_waits(inquiry, span, report);

@@ -9,6 +9,7 @@
 #include "lib/analysis/sections.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/kinds.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace::analysis {
 namespace {
@@ -47,10 +48,11 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
   if (const auto& sample = first_sample(inquiry.recording(), report)) {
     inquiry.describe_user_stack(*sample, *report.mutable_stack());
 
-  } else {
+  } else if (!options.stack_only) {
     inquiry.locate(thread, span.end, *report.mutable_stack());
   }
   if (trigger.kind() == TriggerKind::kCrash) add_diagnosis(inquiry, report);
+  if (options.stack_only) return;
   add_oom_diagnosis(report);
   if (trigger.kind() == TriggerKind::kExit) add_exit_diagnosis(report);
   *report.mutable_log() = inquiry.recording().details->log();
@@ -110,12 +112,15 @@ void add_history(const Recording& recording, Report& report) {
     }
     add("pt", std::min(span.start, span.end), span.end);
   }
-  if (!recording.samples.empty()) {
-    add("sampling", recording.samples.front().time, recording.samples.back().time);
-  }
+  const auto is_fine = [](const Sample& sample) { return sample.named == nullptr; };
+  if (const auto first = std::ranges::find_if(recording.samples, is_fine);
+      first != recording.samples.end())
+    add("sampling", first->time, recording.samples.back().time);
   if (!recording.runs.empty()) add("scheduler", recording.runs.front().start, recording.end);
-  if (!recording.wait_samples.empty() && recording.wait_samples.front().time < recording.end)
-    add("waits", recording.wait_samples.front().time, recording.end);
+  if (const auto first = std::ranges::find_if(recording.wait_samples, is_fine);
+      first != recording.wait_samples.end() && first->time < recording.end)
+    add("waits", first->time, recording.end);
+  if (recording.history) add(kHistorySource, recording.start, recording.end);
 }
 
 }  // namespace
@@ -141,7 +146,7 @@ v1::Report make_report(const Recording& recording, const decode::Filter& filter,
   if (reaches_end && report.trigger().kind() != TriggerKind::kCrash) add_deadlocks(inquiry, report);
   if (const Thread* thread = trigger_thread(inquiry, report)) {
     explain_trigger(inquiry, *thread, options, report);
-  } else {
+  } else if (!options.stack_only) {
     // The notes of long waits reach further back than all else.
     const Time since = std::max(filter.from, report.trigger().start_ns());
     if (report.deadlocks().empty()) add_worst_wait(inquiry, {since, span.end}, report);

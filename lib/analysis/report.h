@@ -18,6 +18,8 @@ struct ReportOptions {
   // Zero means every core.
   unsigned jobs = 0;
   ProgressReport progress;
+  // Of a crash: nothing but its stack and diagnosis, and no trace is decoded.
+  bool stack_only = false;
 };
 
 // Decodes only the ends of the traces that it needs.

@@ -38,6 +38,7 @@ std::span<const Run* const> overlapping(const std::vector<const Run*>& runs, Spa
 Schedule::Schedule(const decode::Recording& recording)
     : samples_(recording.threads.size()),
       runs_(recording.threads.size()),
+      has_history_(recording.history != nullptr),
       log_(recording),
       waits_(recording.threads.size()) {
   for (const Sample& sample : recording.samples) {
@@ -202,7 +203,13 @@ const Sample* Schedule::sample_at(const Thread& thread, Time time) const {
 Time Schedule::cpu_time(const Thread& thread, Span span) const {
   Time total = 0;
   for (const Run* run : runs(thread, span)) total += span.within({run->start, run->end}).length();
-  return total;
+  // Those of the long history may be older than any run.
+  for (const Sample* sample :
+       has_history_ ? samples(thread, span) : std::span<const Sample* const>{}) {
+    if (sample->named != nullptr && runs(thread, {sample->time, sample->time}).empty())
+      total += sample->period;
+  }
+  return std::min(total, span.length());
 }
 
 }  // namespace itrace::analysis

@@ -48,6 +48,7 @@ class Schedule {
   std::vector<Span> outages_;  // By start.
   std::vector<Span> blinks_;   // The stops that a snapshot makes, which are normally very short.
   Span complete_;
+  bool has_history_;
   WaitLog log_;
   mutable std::vector<std::optional<std::vector<Wait>>>
       waits_;  // By Thread::index, once asked for.

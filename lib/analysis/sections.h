@@ -21,6 +21,10 @@ void add_other_threads(Inquiry& inquiry, const Thread& thread, Time time, Report
 // The busiest processes, the hottest stacks and the longest waits in `span`.
 void add_overview(Inquiry& inquiry, Span span, const ReportOptions& options, Report& report);
 
+std::string hottest_function(Inquiry& inquiry, const std::vector<const Sample*>& samples);
+// Load and waits over time, if the span is long and reaches into the long history.
+void add_course(Inquiry& inquiry, Span span, Report& report);
+
 // What kept `thread` for most of `span`, and what kept that in turn.
 void add_critical_path(Inquiry& inquiry, const Thread& thread, Span span, Report& report);
 // The same for the chosen threads' longest wait that matters, if any does.

@@ -84,6 +84,8 @@ bool matches(const MatchTerm& term, const Subject& subject) {
     }
     case Field::kPodUid:
       return glob_matches(glob, cgroup_names(subject.cgroup).pod_uid);
+    case Field::kSignature:
+      return glob_matches(glob + "*", subject.signature);
   }
   return false;
 }
@@ -101,13 +103,16 @@ bool may_match(const MatchTerm& term, const Subject& subject) {
   return false;
 }
 
-Result<Matcher> Matcher::parse(const std::vector<std::string>& terms) {
+Result<Matcher> Matcher::parse(const std::vector<std::string>& terms, Of of) {
   if (terms.size() > kMaxTerms) {
     return fail(EINVAL, "too many matches", fmt::format("use globs, and at most {}", kMaxTerms));
   }
   Matcher matcher;
   for (const std::string& text : terms) {
     ITRACE_TRY(term, MatchTerm::parse(text));
+    if (term.field == Field::kSignature && of != Of::kCrashes)
+      return fail(EINVAL, "a signature chooses among crashes, and not among processes",
+                  "use it with `itracectl list` or `itracectl delete`");
     matcher.terms_.push_back(std::move(term));
   }
   matcher.text_ = terms;

@@ -23,6 +23,7 @@ struct Subject {
   std::string cgroup;
   // With a NUL after each word. It may hold the rest of a name that the kernel has cut.
   std::string command_line{};  // NOLINT(readability-redundant-member-init): optional.
+  std::string signature{};     // NOLINT(readability-redundant-member-init): of a crash.
 };
 
 bool matches(const MatchTerm& term, const Subject& subject);
@@ -32,7 +33,9 @@ bool may_match(const MatchTerm& term, const Subject& subject);
 
 class Matcher {
  public:
-  static Result<Matcher> parse(const std::vector<std::string>& terms);
+  // Only a list of crashes has signatures to match.
+  enum class Of : std::uint8_t { kProcesses, kCrashes };
+  static Result<Matcher> parse(const std::vector<std::string>& terms, Of of = Of::kProcesses);
 
   // Terms on one field are alternatives, and every field must match. No terms match everything.
   bool matches(const Subject& subject) const;

@@ -18,8 +18,9 @@ using Field = MatchTerm::Field;
 constexpr std::size_t kMaxTermLength = 4096;
 constexpr std::string_view kWildcards = "*?[";
 // In the order of the enumerators.
-constexpr std::array<const char*, 10> kFieldNames{
-    "pid", "tid", "comm", "exe", "uid", "unit", "user_unit", "cgroup", "container_id", "pod_uid"};
+constexpr std::array<const char*, 11> kFieldNames{"pid",          "tid",     "comm",      "exe",
+                                                  "uid",          "unit",    "user_unit", "cgroup",
+                                                  "container_id", "pod_uid", "signature"};
 
 const char* name_of(Field field) { return kFieldNames.at(static_cast<std::size_t>(field)); }
 
@@ -146,6 +147,8 @@ Result<> read_value(MatchTerm& term) {
     case Field::kTid:
     case Field::kUid:
       return read_numbers(term);
+    case Field::kSignature:
+      return {};
     case Field::kComm:
       if (!term.glob.starts_with('/')) return {};
       return refuse("names a path", "use exe=, or write [/] for a slash in a name");

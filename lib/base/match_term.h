@@ -21,7 +21,8 @@ struct MatchTerm {
     kUserUnit,
     kCgroup,
     kContainerId,
-    kPodUid
+    kPodUid,
+    kSignature
   };
 
   // FIELD=GLOB, or a bare pid, path, unit or name.

@@ -135,7 +135,7 @@ void fold_samples(const Recording& recording, const SymbolIndex& symbols, const 
     if (!choice.takes(sample) || !filter.wants(sample)) continue;
     const auto node =
         tree.child(StackTree::kRoot, tree.name(thread_label(*sample.thread, sample.time)));
-    tree.add(add_stack(unwinder.unwind(sample), node, tree), 1);
+    tree.add(add_stack(unwinder.unwind(sample), node, tree), sample.weight);
   }
 }
 

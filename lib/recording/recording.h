@@ -21,6 +21,7 @@
 namespace itrace::v1 {
 class Details;
 class Details_RuntimeStack;  // NOLINT(readability-identifier-naming): protobuf's name.
+class History;
 class Snapshot;
 }  // namespace itrace::v1
 
@@ -76,6 +77,25 @@ struct EventType {
   std::uint64_t register_mask = 0;
 };
 
+// A frame of the long history, which was unwound and named when it was recorded.
+struct NamedFrame {
+  std::uint32_t index = 0;  // In Recording::named_frames.
+  std::string function;     // These two are untrusted text.
+  std::string file;
+  int line = 0;
+  std::string language;
+  const Segment* segment = nullptr;  // Only its file is known.
+  bool kernel = false;
+  bool runtime = false;
+  bool interpreter = false;
+  bool interpreted = false;
+};
+
+struct NamedStack {
+  std::vector<const NamedFrame*> frames;  // Innermost first.
+  bool incomplete = false;
+};
+
 struct Sample {
   Time time = 0;
   const Thread* thread = nullptr;    // Never null.
@@ -93,6 +113,9 @@ struct Sample {
   Bytes frame_chain;     // Beside a stack copy: the return addresses that frame pointers led to.
   // Its Python calls, or the goroutine that it was working for. May be null.
   const v1::Details_RuntimeStack* runtime = nullptr;
+  // Set for one of the long history, which has nothing else, and stands for `weight` samples.
+  const NamedStack* named = nullptr;
+  std::uint32_t weight = 1;
 };
 
 // A stretch that one thread spent on one CPU.
@@ -172,6 +195,10 @@ struct Recording {
   // Null unless the source is a snapshot.
   std::shared_ptr<const v1::Snapshot> manifest;
   std::shared_ptr<const v1::Details> details;
+  // Null unless it reaches into the long history. Its parts have no programs any more.
+  std::shared_ptr<const v1::History> history;
+  std::deque<NamedFrame> named_frames;
+  std::deque<NamedStack> named_stacks;
   // The snapshot's folder, to which the manifest's Code::file is relative. Otherwise empty.
   std::string folder;
   std::string hostname;

@@ -1,1 +1,1 @@
-itrace_folder(USES lib/base LINKS PkgConfig::LIBARCHIVE PkgConfig::ZSTD proto_snapshot)
+itrace_folder(USES lib/base LINKS OpenSSL::Crypto PkgConfig::LIBARCHIVE PkgConfig::ZSTD proto_snapshot)

@@ -14,8 +14,9 @@ namespace itrace {
 // gives the same bytes every time, however they are pulled, so a download resumes by skipping.
 class ArchiveStream {
  public:
-  // `dir` is the snapshot's open folder, and must outlive the stream.
-  static Result<std::unique_ptr<ArchiveStream>> open(int dir);
+  // `dir` is the snapshot's open folder, and must outlive the stream. A `summary` comes last, so
+  // that it changes only the archive's end.
+  static Result<std::unique_ptr<ArchiveStream>> open(int dir, std::string summary = {});
   virtual ~ArchiveStream() = default;
 
   // Fills `buffer` with the next bytes and returns their count, which is short only at the end.

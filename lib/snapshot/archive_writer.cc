@@ -18,7 +18,8 @@ constexpr std::size_t kReadSize = 256 * kKiB;
 
 class Writer final : public ArchiveStream {
  public:
-  Writer(int dir, std::vector<FolderEntry> entries) : dir_(dir), entries_(std::move(entries)) {}
+  Writer(int dir, std::vector<FolderEntry> entries, std::string summary)
+      : dir_(dir), entries_(std::move(entries)), summary_(std::move(summary)) {}
   ~Writer() override {
     // Otherwise closing would pad the unfinished entry, which may be gigabytes, with zeros.
     abandoned_ = true;
@@ -80,6 +81,10 @@ class Writer final : public ArchiveStream {
     if (remaining_ > 0) return copy_block();
     if (next_ < entries_.size()) return begin_entry(entries_[next_++]);
     finished_ = true;
+    if (!summary_.empty()) {
+      ITRACE_CHECK(write_header(kSummaryName, false, summary_.size()));
+      ITRACE_CHECK(check(::archive_write_data(tar_.get(), summary_.data(), summary_.size())));
+    }
     ITRACE_CHECK(check(::archive_write_close(tar_.get())));
     if (!compress({nullptr, 0, 0}, ZSTD_e_end)) return fail(EIO, "compressing the archive failed");
     return {};
@@ -92,12 +97,16 @@ class Writer final : public ArchiveStream {
       file_ = std::move(file);
       remaining_ = static_cast<std::uint64_t>(entry.status.st_size);
     }
+    return write_header(entry.path, folder, remaining_);
+  }
+
+  Result<> write_header(const std::string& path, bool folder, std::uint64_t size) {
     // Owners and times are left out: they differ between copies of one snapshot.
     const std::unique_ptr<archive_entry, void (*)(archive_entry*)> header{::archive_entry_new(),
                                                                           ::archive_entry_free};
-    ::archive_entry_set_pathname(header.get(), entry.path.c_str());
+    ::archive_entry_set_pathname(header.get(), path.c_str());
     ::archive_entry_set_mode(header.get(), folder ? S_IFDIR | 0750 : S_IFREG | 0640);
-    ::archive_entry_set_size(header.get(), static_cast<la_int64_t>(remaining_));
+    ::archive_entry_set_size(header.get(), static_cast<la_int64_t>(size));
     ::archive_entry_set_mtime(header.get(), kFixedTime, 0);
     return check(::archive_write_header(tar_.get(), header.get()));
   }
@@ -119,6 +128,7 @@ class Writer final : public ArchiveStream {
 
   const int dir_;
   const std::vector<FolderEntry> entries_;
+  const std::string summary_;
   std::size_t next_ = 0;
   UniqueFd file_;
   std::uint64_t remaining_ = 0;
@@ -136,16 +146,17 @@ class Writer final : public ArchiveStream {
 
 }  // namespace
 
-Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(int dir) {
+Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(int dir, std::string summary) {
   ITRACE_TRY(entries, walk_folder(dir));
   // The manifest goes first, so that `tar -xO` finds it without reading the rest.
   std::stable_partition(entries.begin(), entries.end(),
                         [](const FolderEntry& entry) { return entry.path == kManifestName; });
   // perf adds links of its own to a build-id cache that it is pointed at.
-  std::erase_if(entries, [](const FolderEntry& entry) {
-    return !S_ISDIR(entry.status.st_mode) && !S_ISREG(entry.status.st_mode);
+  std::erase_if(entries, [&](const FolderEntry& entry) {
+    return (!S_ISDIR(entry.status.st_mode) && !S_ISREG(entry.status.st_mode)) ||
+           (entry.path == kSummaryName && !summary.empty());
   });
-  auto writer = std::make_unique<Writer>(dir, std::move(entries));
+  auto writer = std::make_unique<Writer>(dir, std::move(entries), std::move(summary));
   ITRACE_CHECK(writer->start());
   return writer;
 }

@@ -8,12 +8,20 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace {
 
 std::string describe_shortfall(const v1::Snapshot& snapshot) {
   const std::uint64_t asked = snapshot.selection().last_ns();
   const std::uint64_t moment = snapshot.trigger().time_ns();
+  for (const v1::Coverage& span : snapshot.coverage()) {
+    if (span.source() != kHistorySource) continue;
+    const std::uint64_t held = moment - std::min(moment, span.start_ns());
+    if (held >= asked - asked / 100) return {};
+    return fmt::format("Of the {} that were asked for, the long history holds only the last {}.",
+                       format_duration(Duration{asked}), format_duration(Duration{held}));
+  }
   std::map<std::string, const v1::Coverage*> shortest;
   for (const v1::Coverage& ring : snapshot.coverage()) {
     // A trace that never wrapped starts with the first code that was wanted, and lacks nothing.

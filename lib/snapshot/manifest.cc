@@ -58,6 +58,7 @@ std::uint32_t stated_version(std::string_view text) {
 }
 
 void clear_api_fields(v1::Snapshot& manifest) {
+  manifest.clear_analysis();
   manifest.clear_path();
   manifest.clear_size_bytes();
   manifest.clear_pinned();

@@ -23,8 +23,13 @@ inline constexpr std::size_t kMaxManifestBytes = std::size_t{64} << 20;
 // Names inside a snapshot's folder.
 inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr const char* kDetailsName = "details.pb";
+inline constexpr const char* kHistoryName = "history.pb";
+inline constexpr const char* kSummaryName = "summary.json";
 inline constexpr const char* kPerfDataName = "perf.data";
 inline constexpr const char* kBuildIdFolder = "buildid";
+
+// The source of the coverage that says which time `history.pb` is for.
+inline constexpr const char* kHistorySource = "history";
 
 enum class JsonStyle { kIndented, kOneLine };
 

@@ -26,9 +26,17 @@ bool describes(const Segment& segment, const Process& process, std::uint64_t add
 
 }  // namespace
 
-SymbolIndex::SymbolIndex(const Recording& recording, Runtimes runtimes)
-    : recording_(recording), runtimes_(std::move(runtimes)), files_(recording.files.size()) {
-  if (!recording.kallsyms_path.empty()) kernel_ = SymbolFile::kallsyms(recording.kallsyms_path);
+SymbolIndex::SymbolIndex(const Recording& recording, Runtimes runtimes, SymbolCache* cache)
+    : recording_(recording),
+      runtimes_(std::move(runtimes)),
+      files_(recording.files.size()),
+      cache_(cache),
+      named_(recording.named_frames) {
+  if (recording.kallsyms_path.empty()) return;
+  std::unique_ptr<SymbolFile>& kernel =
+      cache != nullptr ? cache->use(recording.kallsyms_path).symbols : own_kernel_;
+  if (!kernel) kernel = SymbolFile::kallsyms(recording.kallsyms_path);
+  kernel_ = kernel.get();
 }
 
 Place SymbolIndex::user(const Process& process, AddressSpace space, std::uint64_t address,
@@ -109,20 +117,30 @@ Place SymbolIndex::kernel(std::uint64_t address) const {
   const Segment* segment = recording_.kernel_space.find(address);
   // BPF code lies between the modules. If it is newer than the symbols, a module's last would claim
   // it.
-  const Function* function =
-      segment == nullptr && recording_.manifest && kernel_ ? kernel_->find(address) : nullptr;
+  const Function* function = segment == nullptr && recording_.manifest && kernel_ != nullptr
+                                 ? kernel_->find(address)
+                                 : nullptr;
   const bool foreign = function != nullptr && !function->symbol().starts_with("bpf_");
-  return {segment, foreign ? nullptr : kernel_.get(), address};
+  return {segment, foreign ? nullptr : kernel_, address};
 }
 
 const SymbolFile* SymbolIndex::of(const CodeFile& file) const {
   Slot& slot = files_[file.index()];
   std::call_once(slot.opened, [&] {
     if (file.local_path().empty()) return;
-    slot.symbols = SymbolFile::elf(file.local_path(), file.path());
-    for (const auto& runtime : runtimes_) runtime->extend(file, slot.symbols);
+    SymbolCache::Entry* kept = cache_ != nullptr ? &cache_->use(file.local_path()) : nullptr;
+    std::unique_ptr<SymbolFile>& symbols = kept != nullptr ? kept->symbols : slot.own;
+    if (!symbols) {
+      if (kept != nullptr)
+        kept->file = std::make_unique<CodeFile>(
+            0, file.path(), "", std::vector<CodeFile::Candidate>{{file.local_path()}});
+      symbols = SymbolFile::elf(file.local_path(), file.path());
+      for (const auto& runtime : runtimes_)
+        runtime->extend(kept != nullptr ? *kept->file : file, symbols);
+    }
+    slot.symbols = symbols.get();
   });
-  return slot.symbols.get();
+  return slot.symbols;
 }
 
 }  // namespace itrace::decode

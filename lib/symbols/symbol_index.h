@@ -8,7 +8,9 @@
 #include <mutex>
 
 #include "lib/recording/recording.h"
+#include "lib/symbols/named_symbols.h"
 #include "lib/symbols/runtime.h"
+#include "lib/symbols/symbol_cache.h"
 #include "lib/symbols/symbol_file.h"
 
 namespace itrace::decode {
@@ -23,8 +25,9 @@ struct Place {
 // Holds one SymbolFile for each file of code and the kernel. Safe on any thread.
 class SymbolIndex {
  public:
-  // `recording` must outlive the index.
-  explicit SymbolIndex(const Recording& recording, Runtimes runtimes = {});
+  // `recording`, and `cache` if there is one, must outlive the index.
+  explicit SymbolIndex(const Recording& recording, Runtimes runtimes = {},
+                       SymbolCache* cache = nullptr);
 
   const Runtimes& runtimes() const { return runtimes_; }
 
@@ -35,13 +38,15 @@ class SymbolIndex {
   Bytes code(const Process& process, AddressSpace space, std::uint64_t address) const;
   Bytes data(const Process& process, AddressSpace space, std::uint64_t address) const;
   Place kernel(std::uint64_t address) const;
+  Place named(const NamedFrame& frame) const { return {frame.segment, &named_, frame.index}; }
   // Null if the file is not available.
   const SymbolFile* of(const CodeFile& file) const;
 
  private:
   struct Slot {
     std::once_flag opened;
-    std::unique_ptr<SymbolFile> symbols;
+    std::unique_ptr<SymbolFile> own;
+    const SymbolFile* symbols = nullptr;
   };
 
   // A library that is mapped from inside an archive.
@@ -56,7 +61,10 @@ class SymbolIndex {
   const Runtimes runtimes_;
   mutable std::deque<Slot> files_;  // By CodeFile::index().
 
-  std::unique_ptr<SymbolFile> kernel_;
+  SymbolCache* const cache_;
+  const NamedSymbols named_;
+  std::unique_ptr<SymbolFile> own_kernel_;
+  const SymbolFile* kernel_ = nullptr;
   mutable std::mutex inner_mutex_;
   mutable std::map<std::pair<const CodeFile*, std::uint64_t>, Inner> inner_;
 };

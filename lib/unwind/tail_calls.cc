@@ -114,7 +114,7 @@ std::vector<StackFrame> with_tail_calls(const std::vector<StackFrame>& frames, c
     const StackFrame& callee = all.emplace_back(frames[index]);
     if (index + 1 == frames.size() || index >= kMostCallers || callee.kernel ||
         callee.signal_frame || callee.function == nullptr || callee.place.is_made ||
-        frames[index + 1].signal_frame)
+        callee.named != nullptr || frames[index + 1].signal_frame)
       continue;
     for (StackFrame between : Bridge{callee, sample, symbols}.from(frames[index + 1])) {
       between.interpreter =

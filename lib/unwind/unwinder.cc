@@ -277,7 +277,22 @@ void Unwinder::add_user(const Sample& sample) {
   for (const auto& runtime : symbols_.runtimes()) runtime->complete(sample, stack_, first);
 }
 
+const Stack& Unwinder::recall(const NamedStack& named, bool with_kernel) {
+  stack_.frames.clear();
+  stack_.end = named.incomplete ? Stack::End::kNotCopied : Stack::End::kComplete;
+  for (const NamedFrame* each : named.frames) {
+    if (each->kernel && !with_kernel) continue;
+    StackFrame& frame = stack_.frames.emplace_back(StackFrame::at(0, symbols_.named(*each)));
+    frame.named = each;
+    frame.kernel = each->kernel;
+    frame.interpreter = each->interpreter;
+    frame.interpreted = each->interpreted;
+  }
+  return stack_;
+}
+
 const Stack& Unwinder::unwind(const Sample& sample) {
+  if (sample.named != nullptr) return recall(*sample.named, true);
   stack_.frames.clear();
   stack_.end = Stack::End::kComplete;
   add_chain(sample, true);
@@ -286,6 +301,7 @@ const Stack& Unwinder::unwind(const Sample& sample) {
 }
 
 const Stack& Unwinder::unwind_user(const Sample& sample) {
+  if (sample.named != nullptr) return recall(*sample.named, false);
   stack_.frames.clear();
   stack_.end = Stack::End::kComplete;
   add_user(sample);

@@ -25,6 +25,7 @@ struct StackFrame {
   bool interpreted = false;   // It is a call in an interpreted language, and has no address.
   bool interpreter = false;   // It is native code that runs such calls.
   std::uint64_t sp = 0;       // Zero if unknown.
+  const NamedFrame* named = nullptr;  // Set for one of the long history, which has no address.
 
   static StackFrame at(std::uint64_t address, const Place& place);
   // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.
@@ -86,6 +87,7 @@ class Unwinder {
   void add_chain(const Sample& sample, bool kernel);
   void add_user(const Sample& sample);
   void add_native(const Sample& sample);
+  const Stack& recall(const NamedStack& named, bool with_kernel);
   void add_rest_of_chain(const Sample& sample, const MachineState& state);
   static const FrameRule* rule_of(Known& known);
   enum class Step : std::uint8_t {

@@ -2,12 +2,8 @@
 
 #include <elf.h>
 #include <fmt/core.h>
-#include <grp.h>
-#include <linux/capability.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -19,12 +15,11 @@
 
 #include "lib/base/fd_message.h"
 #include "lib/base/input_file.h"
+#include "lib/base/nobody.h"
 #include "lib/snapshot/manifest.h"
 
 namespace itrace::ctl {
 namespace {
-
-constexpr uid_t kNobody = 65534;
 
 // A request is a task's number in a byte, and its argument. An answer is an errno in a byte, and
 // the error's text.
@@ -93,21 +88,6 @@ UniqueFd open_debuginfod_cache() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): decoding has not begun.
   ::setenv("DEBUGINFOD_CACHE_PATH", fmt::format("/proc/self/fd/{}", cache->get()).c_str(), 1);
   return std::move(*cache);
-}
-
-Result<> become_nobody() {
-  // A container or a unit may have no other user to become. Its root still loses its capabilities.
-  std::ignore = ::setgroups(0, nullptr);
-  const bool changed =
-      ::setresgid(kNobody, kNobody, kNobody) == 0 && ::setresuid(kNobody, kNobody, kNobody) == 0;
-  if (!changed && errno != EPERM && errno != EINVAL) return fail_errno(errno, "giving up root");
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  if (::syscall(SYS_capset, &header, none.data()) != 0 ||
-      ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || ::prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) != 0) {
-    return fail_errno(errno, "giving up root's capabilities");
-  }
-  return {};
 }
 
 }  // namespace

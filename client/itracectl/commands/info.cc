@@ -58,6 +58,8 @@ std::string about_process(const v1::Snapshot& snapshot) {
   text += field("Command Line", joined(trigger.command_line())) +
           field("Executable", trigger.exe()) + field("Control Group", trigger.cgroup()) +
           field("Unit", trigger.unit()) + field("User Unit", trigger.user_unit()) +
+          field("Site", snapshot.analysis().site()) +
+          field("Signature", snapshot.analysis().signature()) +
           field("Withheld", trigger.memory_withheld()) +
           field("Container", trigger.container_id()) + field("Pod", trigger.pod_uid());
   if (trigger.kind() == TriggerKind::kCrash && !trigger.has_exit_status()) {
@@ -77,6 +79,7 @@ std::string describe_selection(const v1::Selection& selection) {
     parts.push_back("CPUs " + format_cpu_list({selection.cpus().begin(), selection.cpus().end()}));
   }
   if (selection.last_ns() != 0) parts.push_back("the last " + format_ns(selection.last_ns()));
+  if (selection.has_until()) parts.push_back("up to " + format_time(selection.until().seconds()));
   if (selection.after_ns() != 0) parts.push_back(format_ns(selection.after_ns()) + " after");
   return join(parts, ", ");
 }

@@ -36,6 +36,15 @@ std::string new_correlation_id() {
   return to_hex(random);
 }
 
+Result<> set_time(const Invocation& given, const std::string& option,
+                  const std::function<google::protobuf::Timestamp*()>& field) {
+  if (!given.has(option)) return {};
+  const auto seconds = parse_since(given.value(option), std::time(nullptr));
+  if (!seconds) return wrong_usage(option + ": " + seconds.error().message, seconds.error().remedy);
+  field()->set_seconds(*seconds);
+  return {};
+}
+
 Result<v1::TakeSnapshotRequest> take_request(const Invocation& given) {
   v1::TakeSnapshotRequest request;
   request.set_reason(valid_utf8(given.value("--reason")));
@@ -43,6 +52,10 @@ Result<v1::TakeSnapshotRequest> take_request(const Invocation& given) {
   ITRACE_TRY(after, given.duration("--after"));
   if (last == Duration::zero()) return wrong_usage("--last 0 would keep nothing");
   if (last) set_duration(*request.mutable_last(), *last);
+  if (last && (given.has("--from") || given.has("--to")))
+    return wrong_usage("--last counts back from now, and excludes --from and --to");
+  ITRACE_CHECK(set_time(given, "--from", [&] { return request.mutable_since(); }));
+  ITRACE_CHECK(set_time(given, "--to", [&] { return request.mutable_until(); }));
   if (after) set_duration(*request.mutable_after(), *after);
   const auto cpus = parse_cpu_list(given.value("--cpus"));
   if (!cpus) return wrong_usage("--cpus: " + cpus.error().message, cpus.error().remedy);
@@ -122,7 +135,7 @@ Cell subject_of(const v1::Snapshot& snapshot) {
 
 std::string snapshot_table(const v1::ListSnapshotsResponse& found) {
   const auto number = [](auto value, bool known) { return known ? std::to_string(value) : ""; };
-  Table table{{"ID", "TIME", "TRIGGER", ">PID", ">UID", "SIG", ">SIZE", "EXE OR REASON"}};
+  Table table{{"ID", "TIME", "TRIGGER", ">PID", ">UID", "SIG", ">SIZE", "EXE OR REASON", "SITE"}};
   for (const v1::Snapshot& snapshot : found.snapshots()) {
     const v1::Trigger& trigger = snapshot.trigger();
     table.add({snapshot.id(),
@@ -132,19 +145,45 @@ std::string snapshot_table(const v1::ListSnapshotsResponse& found) {
                number(trigger.uid(), trigger.has_uid()),
                {trigger.signal_name(), Colour::kRed},
                format_size(snapshot.size_bytes()),
-               subject_of(snapshot)});
+               subject_of(snapshot),
+               snapshot.analysis().site()});
   }
   return table.text();
 }
 
+std::string bug_table(const v1::ListBugsResponse& found) {
+  Table table{
+      {"SIGNATURE", ">COUNT", "FIRST SEEN", "LAST SEEN", ">BUILDS", "SIG", "PROGRAM", "SITE"}};
+  for (const v1::Bug& bug : found.bugs()) {
+    table.add({bug.signature(),
+               std::to_string(bug.count()),
+               format_time(bug.first_seen().seconds()),
+               format_time(bug.last_seen().seconds()),
+               bug.build_ids().empty() ? "" : std::to_string(bug.build_ids_size()),
+               {bug.signal_name(), Colour::kRed},
+               bug.processes().empty() ? "" : bug.processes().rbegin()->comm(),
+               bug.site()});
+  }
+  return table.text() + (found.omitted() != 0
+                             ? fmt::format("{} older ones are left out.\n", found.omitted())
+                             : "");
+}
+
+Result<int> list_bugs(const Invocation& given, const v1::ListSnapshotsRequest& wanted) {
+  v1::ListBugsRequest request;
+  *request.mutable_match() = wanted.match();
+  *request.mutable_since() = wanted.since();
+  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
+    ITRACE_TRY(found, client.list_bugs(request));
+    return report(found, found.bugs().empty() ? "No crashes found.\n" : bug_table(found));
+  });
+}
+
 Result<int> list(const Invocation& given) {
   v1::ListSnapshotsRequest request;
-  ITRACE_CHECK(set_match(*request.mutable_match(), given));
-  if (given.has("--since")) {
-    const auto since = parse_since(given.value("--since"), std::time(nullptr));
-    if (!since) return wrong_usage("--since: " + since.error().message, since.error().remedy);
-    request.mutable_since()->set_seconds(*since);
-  }
+  ITRACE_CHECK(set_match(*request.mutable_match(), given, Matcher::Of::kCrashes));
+  ITRACE_CHECK(set_time(given, "--since", [&] { return request.mutable_since(); }));
+  if (given.has("--group")) return list_bugs(given, request);
   return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
     ITRACE_TRY(found, client.list(request));
     if (!found.snapshots().empty()) return report(found, snapshot_table(found));
@@ -170,13 +209,6 @@ Result<int> get(const Invocation& given) {
   });
 }
 
-Result<int> delete_snapshot(const Invocation& given) {
-  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
-    ITRACE_TRY(removed, client.remove(given.value("ID")));
-    return report(removed, fmt::format("Deleted {}.\n", printable(removed.id())));
-  });
-}
-
 Result<int> pin(bool pinned, const Invocation& given) {
   return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
     ITRACE_TRY(snapshot, client.pin(given.value("ID"), pinned));
@@ -192,7 +224,8 @@ Command snapshot_command() {
       .name = "snapshot",
       .summary = "Save the recent past, and print the snapshot's id",
       .details =
-          R"(With several --host, all take a snapshot at once, under one correlation id, and the results are
+          R"(What --last or --from asks for beyond the rings comes from the long history, which is coarser.
+With several --host, all take a snapshot at once, under one correlation id, and the results are
 fetched into the folder that -o names, or the current one.
 
 Examples:
@@ -200,7 +233,10 @@ Examples:
   itracectl snapshot --last 2s --after 500ms unit=shop.service -o shop.itrace
   itracectl --host web1:7464 --host web2:7464 snapshot -o incident)",
       .options = {{"--reason", "TEXT", "A note to keep with the snapshot"},
-                  {"--last", "DURATION", "Keep only this much history, such as 250ms"},
+                  {"--last", "DURATION", "Keep this much history, such as 250ms or 10min"},
+                  {"--from", "TIME",
+                   R"(Keep the history since then, such as 14:25 or "10min ago")"},
+                  {"--to", "TIME", "And up to then, from the long history alone"},
                   {"--after", "DURATION", "Let sampling and scheduling run on for this long"},
                   {"--cpus", "LIST", "Keep only these CPUs, such as 0-3,8"},
                   {"-o,--output", "FILE", "Also fetch it as an .itrace file; - is stdout"},
@@ -219,8 +255,11 @@ the snapshot.
 
 Examples:
   itracectl list nginx --since yesterday
-  itracectl list 'unit=shop@*' --since "2h ago")",
+  itracectl list 'unit=shop@*' --since "2h ago"
+  itracectl list --group
+  itracectl list signature=1-3fa9)",
       .options = {{"--since", "TIME", R"(Such as "2026-01-31 14:25", today or "2h ago")"},
+                  {"--group", "", "One line for each bug, with the crashes that were not kept"},
                   match_option("Only those of these processes")},
       .run = list};
 }
@@ -238,14 +277,6 @@ the same command continues it. A snapshot holds other processes' stack memory: m
                    .help = "The file to write, a folder for ID.itrace, or - for stdout",
                    .required = true}},
       .run = get};
-}
-
-Command delete_command() {
-  return {.name = "delete",
-          .summary = "Delete a snapshot",
-          .details = "Needs root. Downloads in progress still finish.",
-          .options = {id_option()},
-          .run = delete_snapshot};
 }
 
 Command pin_command() {

@@ -51,6 +51,11 @@ std::string overview(const v1::Status& status) {
                                  (status.adopted() ? ", kept through a restart" : ""));
   }
   text += field("History", describe_history(status));
+  if (const v1::HistoryStatus& history = status.history(); history.has_since())
+    text += field(
+        "Long History",
+        fmt::format("since {}, {}{}", format_time_and_age(history.since().seconds()),
+                    format_size(history.size_bytes()), history.enabled() ? "" : "; turned off"));
   text +=
       field("Daemon",
             fmt::format("itraced {} on {}, pid {}, {}", status.host().itraced_version(),

@@ -182,6 +182,10 @@ Result<v1::ListSnapshotsResponse> Client::list(v1::ListSnapshotsRequest request)
   }
 }
 
+Result<v1::ListBugsResponse> Client::list_bugs(const v1::ListBugsRequest& request) {
+  return impl_->call(&Stub::ListBugs, request);
+}
+
 Result<v1::Snapshot> Client::get(const std::string& id) {
   v1::GetSnapshotRequest request;
   request.set_id(valid_utf8(id));

@@ -27,6 +27,7 @@ class Client {
   Result<v1::Snapshot> take(v1::TakeSnapshotRequest request);
   // Every page.
   Result<v1::ListSnapshotsResponse> list(v1::ListSnapshotsRequest request);
+  Result<v1::ListBugsResponse> list_bugs(const v1::ListBugsRequest& request);
   Result<v1::Snapshot> get(const std::string& id);
   Result<v1::DeleteSnapshotResponse> remove(const std::string& id);
   Result<v1::Snapshot> pin(const std::string& id, bool pinned);

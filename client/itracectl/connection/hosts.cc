@@ -92,9 +92,9 @@ void set_duration(google::protobuf::Duration& field, Duration duration) {
 }
 
 Result<> set_match(google::protobuf::RepeatedPtrField<std::string>& field,
-                   const Invocation& invocation) {
+                   const Invocation& invocation, Matcher::Of of) {
   const auto terms = invocation.values("MATCH");
-  if (const auto parsed = Matcher::parse(terms); !parsed) return wrong_usage(parsed.error());
+  if (const auto parsed = Matcher::parse(terms, of); !parsed) return wrong_usage(parsed.error());
   for (const std::string& term : terms) field.Add(valid_utf8(term));
   return {};
 }

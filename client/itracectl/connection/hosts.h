@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/itracectl/connection/client.h"
+#include "lib/base/match.h"
 
 namespace itrace::ctl {
 
@@ -28,6 +29,6 @@ Result<int> on_each_daemon(const Globals& globals,
 void set_duration(google::protobuf::Duration& field, Duration duration);
 // Wrong usage for a bad MATCH.
 Result<> set_match(google::protobuf::RepeatedPtrField<std::string>& field,
-                   const Invocation& invocation);
+                   const Invocation& invocation, Matcher::Of of = Matcher::Of::kProcesses);
 
 }  // namespace itrace::ctl

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "client/itracectl/text/course_text.h"
 #include "client/itracectl/text/phrases.h"
 #include "client/itracectl/text/sections_text.h"
 #include "client/itracectl/text/stall_text.h"
@@ -82,6 +83,7 @@ void write_footer(const Report& report, bool full, Page& page) {
     if (history.source() == "sampling") parts.push_back(length + " of samples");
     if (history.source() == "scheduler") parts.push_back(length + " of scheduling");
     if (history.source() == "waits") parts.push_back(length + " of waits");
+    if (history.source() == "history") parts.push_back(length + " of long history");
   }
   page.line(
       {{"Recorded: " + join(parts, ", ") + "." + (full ? "" : " More: --full"), Colour::kDim}});
@@ -96,6 +98,7 @@ void write_trigger(const Report& report, const Layout& layout, std::size_t width
   write_other_threads(report, std::max<std::size_t>(2, rows / 8), rest);
   write_thread_groups(report, rest);
   if (layout.full) write_thread_stacks(report, layout, rest);
+  write_course(report, rest);
   write_overview(report, layout, rest);
   if (layout.full) write_registers(report, rest);
   write_footer(report, layout.full, rest);
@@ -155,6 +158,7 @@ Page report_page(const Report& whole, const Screen& screen, bool full) {
   }
   const std::size_t header = page.height();
   write_stall(report, page);
+  write_course(report, page);
   write_thread_groups(report, page);
   write_overview(report, layout, page);
   write_calls(report, "", layout, full ? kUnlimited : kCallRowsInOverview, page);

@@ -148,6 +148,7 @@ BusInterface BusObject::interface() {
               unary("TakeSnapshot", Role::kTake, {options}, {id}, &Service::take_snapshot),
               unary("ListSnapshots", Role::kRead, {options},
                     {{"aa{sv}", "snapshots"}, {"s", "next_page_token"}}, &Service::list_snapshots),
+              unary("ListBugs", Role::kRead, {options}, {{"aa{sv}", "bugs"}}, &Service::list_bugs),
               unary("GetSnapshot", Role::kRead, {id}, {{"a{sv}", "snapshot"}},
                     &Service::get_snapshot),
               streaming("DownloadSnapshot", Role::kRead, {id}, &Service::download_snapshot),
@@ -164,7 +165,7 @@ BusInterface BusObject::interface() {
               unary("RemoveTrigger", Role::kAdminister, {name}, {}, &Service::remove_trigger),
               streaming("Watch", Role::kRead, {}, &Service::watch),
           },
-      .signals = {{"SnapshotCreated", {id}}},
+      .signals = {{"SnapshotCreated", {id}}, {"SnapshotAnalysed", {id, {"s", "signature"}}}},
       .properties = {
           {{"s", "Version"}, [](sdbus::Message& to) { to << kVersion; }},
           {{"s", "State"}, [this](sdbus::Message& to) { to << properties_.state; }},
@@ -209,6 +210,9 @@ void BusObject::request_name() {
 void BusObject::on_event(const v1::Event& event) {
   if (event.kind() == "snapshot_created") {
     bus_->emit("SnapshotCreated", [&](sdbus::Message& to) { to << event.snapshot().id(); });
+  } else if (event.kind() == "snapshot_analysed") {
+    bus_->emit("SnapshotAnalysed",
+               [&](sdbus::Message& to) { to << event.snapshot().id() << event.bug().signature(); });
   }
   update_properties();
 }

@@ -56,6 +56,7 @@ const std::map<std::string, Method>& recorder_methods() {
       {"/itrace.v1.Recorder/GetStatus", method(&Service::get_status)},
       {"/itrace.v1.Recorder/TakeSnapshot", method(&Service::take_snapshot)},
       {"/itrace.v1.Recorder/ListSnapshots", method(&Service::list_snapshots)},
+      {"/itrace.v1.Recorder/ListBugs", method(&Service::list_bugs)},
       {"/itrace.v1.Recorder/GetSnapshot", method(&Service::get_snapshot)},
       {"/itrace.v1.Recorder/DownloadSnapshot", method(&Service::download_snapshot)},
       {"/itrace.v1.Recorder/DeleteSnapshot", method(&Service::delete_snapshot)},

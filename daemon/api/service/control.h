@@ -30,6 +30,9 @@ struct SnapshotRequest {
   std::set<std::uint32_t> cpus;
   Duration last{};
   Duration after{};
+  // Since 1970, or zero. An `until_ns` is in the past.
+  std::int64_t since_ns = 0;
+  std::int64_t until_ns = 0;
   std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
 };
 
@@ -64,6 +67,9 @@ class RecorderControl {
                            std::function<void(Result<v1::TriggerStatus>)> done) = 0;
   virtual v1::ListTriggersResponse list_triggers() = 0;
   virtual Result<> remove_trigger(const std::string& name) = 0;
+
+  // The one seen last is last. Valid until the loop goes on.
+  virtual std::vector<const v1::Bug*> list_bugs(const Matcher& match, std::int64_t since_ns) = 0;
 
   virtual Token watch(std::function<void(const v1::Event&)> listener) = 0;
 

@@ -11,6 +11,7 @@
 #include "itrace/v1/recorder.pb.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/archive.h"
+#include "lib/snapshot/manifest.h"
 
 namespace itrace::api {
 namespace {
@@ -71,7 +72,9 @@ class Downloads::Job {
     if (manifest.format_version() == 0) manifest.set_root_only(true);
     ITRACE_CHECK(check_access(caller_, manifest));
     lease_ = std::move(lease);
-    ITRACE_TRY(archive, ArchiveStream::open(lease_->dir()));
+    ITRACE_TRY(archive,
+               ArchiveStream::open(lease_->dir(),
+                                   manifest.has_analysis() ? to_json(manifest.analysis()) : ""));
     archive_ = std::move(archive);
     audit(caller_, "download",
           fmt::format("downloads snapshot {}{}", lease_->id(),

@@ -31,6 +31,8 @@ v1::Snapshot as_seen_by(const Caller& caller, v1::Snapshot snapshot, bool whole 
 v1::Status as_seen_by(const Caller& caller, v1::Status status) {
   if (caller.roles.contains(Role::kRead)) return status;
   status.clear_privacy_rules();
+  status.clear_recent_bugs();
+  status.mutable_history()->clear_size_bytes();
   status.mutable_store()->clear_size_bytes();
   status.mutable_store()->clear_free_bytes();
   return status;
@@ -214,6 +216,26 @@ void Service::list_snapshots(const Caller& caller, const v1::ListSnapshotsReques
                                          fmt::format("listed {} of the snapshots", page.size()));
                                    done(std::move(response));
                                  });
+}
+
+void Service::list_bugs(const Caller& caller, const v1::ListBugsRequest& request,
+                        Reply<v1::ListBugsResponse> reply) {
+  const auto query = to_query(request);
+  run<v1::ListBugsResponse>(
+      caller, {"list-bugs", Role::kRead, Where::kLoop}, verdict_on(query), std::move(reply),
+      [this, caller, query](const auto& done) {
+        constexpr std::size_t kFraming = 8;
+        const std::vector<const v1::Bug*> bugs = recorder_.list_bugs(query->match, query->since_ns);
+        std::size_t first = bugs.size();
+        for (std::size_t bytes = kFraming; first != 0; --first) {
+          if ((bytes += bugs[first - 1]->ByteSizeLong() + kFraming) > caller.largest_reply) break;
+        }
+        v1::ListBugsResponse response;
+        response.set_omitted(static_cast<std::uint32_t>(first));
+        for (const v1::Bug* bug : std::span{bugs}.subspan(first)) *response.add_bugs() = *bug;
+        audit(caller, "list-bugs", "listed the bugs");
+        done(std::move(response));
+      });
 }
 
 void Service::get_snapshot(const Caller& caller, const v1::GetSnapshotRequest& request,

@@ -32,6 +32,8 @@ class Service {
                      Reply<v1::Snapshot> reply);
   void list_snapshots(const Caller& caller, const v1::ListSnapshotsRequest& request,
                       Reply<v1::ListSnapshotsResponse> reply);
+  void list_bugs(const Caller& caller, const v1::ListBugsRequest& request,
+                 Reply<v1::ListBugsResponse> reply);
   void get_snapshot(const Caller& caller, const v1::GetSnapshotRequest& request,
                     Reply<v1::Snapshot> reply);
   void delete_snapshot(const Caller& caller, const v1::DeleteSnapshotRequest& request,

@@ -30,12 +30,36 @@ Result<Duration> to_duration(std::string_view field, const google::protobuf::Dur
   return std::chrono::seconds{duration.seconds()} + Duration{duration.nanos()};
 }
 
-Result<Matcher> parse_match(const google::protobuf::RepeatedPtrField<std::string>& terms) {
+Result<Matcher> parse_match(const google::protobuf::RepeatedPtrField<std::string>& terms,
+                            Matcher::Of of) {
   if (terms.size() > kMaxTerms) {
     return fail(EINVAL, fmt::format("match has {} terms", terms.size()),
                 fmt::format("use at most {}", kMaxTerms));
   }
-  return Matcher::parse({terms.begin(), terms.end()});
+  return Matcher::parse({terms.begin(), terms.end()}, of);
+}
+
+std::int64_t to_ns(const google::protobuf::Timestamp& time) {
+  constexpr std::int64_t kLastSecond = INT64_MAX / kNsPerSecond - 1;
+  return std::clamp<std::int64_t>(time.seconds(), 0, kLastSecond) * kNsPerSecond +
+         std::clamp<std::int64_t>(time.nanos(), 0, kNsPerSecond);
+}
+
+Result<> set_span(const v1::TakeSnapshotRequest& given, SnapshotRequest& request) {
+  const std::int64_t now = Duration{std::chrono::system_clock::now().time_since_epoch()}.count();
+  request.since_ns = given.has_since() ? std::max<std::int64_t>(to_ns(given.since()), 1) : 0;
+  // Clients give whole seconds, so their "now" has just passed.
+  if (given.has_until() && to_ns(given.until()) < now - kNsPerSecond)
+    request.until_ns = std::max<std::int64_t>(to_ns(given.until()), 1);
+  if (given.has_last() && (given.has_since() || given.has_until()))
+    return fail(EINVAL, "last counts back from now", "give either last, or a start and an end");
+  if (request.since_ns > now)
+    return fail(EINVAL, "the start is in the future", "give an earlier one");
+  if (request.until_ns != 0 && request.until_ns <= request.since_ns)
+    return fail(EINVAL, "the end is not after the start", "swap them");
+  if (request.until_ns != 0 && request.after.count() != 0)
+    return fail(EINVAL, "a span that has ended cannot run on", "leave out the end, or after");
+  return {};
 }
 
 }  // namespace
@@ -54,16 +78,18 @@ Result<SnapshotRequest> to_request(const v1::TakeSnapshotRequest& request) {
   ITRACE_CHECK(check_size("correlation_id", request.correlation_id(), kMaxCorrelationIdBytes));
   ITRACE_TRY(last, to_duration("last", request.last(), kYear));
   ITRACE_TRY(after, to_duration("after", request.after(), kMaxAfter));
-  ITRACE_TRY(match, parse_match(request.match()));
+  ITRACE_TRY(match, parse_match(request.match(), Matcher::Of::kProcesses));
   for (const std::uint32_t cpu : request.cpus()) {
     if (cpu >= kMaxCpus) return fail(EINVAL, fmt::format("there is no CPU {}", cpu));
   }
-  return SnapshotRequest{request.reason(),
+  SnapshotRequest wanted{request.reason(),
                          request.correlation_id(),
                          std::move(match),
                          {request.cpus().begin(), request.cpus().end()},
                          last,
                          after};
+  ITRACE_CHECK(set_span(request, wanted));
+  return wanted;
 }
 
 Result<std::optional<Duration>> to_length(const v1::PauseRequest& request) {
@@ -82,15 +108,17 @@ Result<> validate(const v1::RemoveTriggerRequest& request) {
   return check_size("name", request.name(), kMaxNameBytes);
 }
 
+Result<ListQuery> to_query(const v1::ListBugsRequest& request) {
+  ITRACE_TRY(match, parse_match(request.match(), Matcher::Of::kCrashes));
+  return ListQuery{.match = std::move(match), .since_ns = to_ns(request.since()), .page_token = {}};
+}
+
 Result<ListQuery> to_query(const v1::ListSnapshotsRequest& request) {
-  constexpr std::int64_t kLastSecond = INT64_MAX / kNsPerSecond - 1;
   ITRACE_CHECK(check_size("page_token", request.page_token(), kMaxNameBytes));
-  ITRACE_TRY(match, parse_match(request.match()));
-  const std::int64_t seconds = std::clamp<std::int64_t>(request.since().seconds(), 0, kLastSecond);
-  const std::int64_t nanos = std::clamp<std::int64_t>(request.since().nanos(), 0, kNsPerSecond);
+  ITRACE_TRY(match, parse_match(request.match(), Matcher::Of::kCrashes));
   const std::uint32_t size = request.page_size();
   return ListQuery{.match = std::move(match),
-                   .since_ns = seconds * kNsPerSecond + nanos,
+                   .since_ns = to_ns(request.since()),
                    .page_token = request.page_token(),
                    .page_size = size == 0 ? kDefaultPageSize : std::min(size, kMaxPageSize)};
 }

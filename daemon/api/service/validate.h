@@ -13,5 +13,6 @@ Result<std::optional<Duration>> to_length(const v1::PauseRequest& request);
 Result<TriggerConfig> to_trigger(const v1::AddTriggerRequest& request);
 Result<> validate(const v1::RemoveTriggerRequest& request);
 Result<ListQuery> to_query(const v1::ListSnapshotsRequest& request);
+Result<ListQuery> to_query(const v1::ListBugsRequest& request);
 
 }  // namespace itrace::api

@@ -9,6 +9,7 @@
 #include "itrace/v1/snapshot.pb.h"
 #include "lib/base/scratch.h"
 #include "lib/perf/record.h"
+#include "lib/recording/readers/history_reader.h"
 #include "lib/recording/readers/perf_reader.h"
 #include "lib/snapshot/kinds.h"
 #include "lib/snapshot/manifest.h"
@@ -204,9 +205,8 @@ void add_runtime_stacks(const v1::Details& details, Recording& recording) {
 }
 
 // Most snapshots have none.
-void add_details(const v1::Trigger& trigger, const std::string& folder, Recording& recording) {
-  const auto details = std::make_shared<v1::Details>();
-  recording.details = details;
+void add_details(const v1::Trigger& trigger, const std::string& folder, v1::Details* details,
+                 Recording& recording) {
   const auto file = map_regular_file(folder + "/" + kDetailsName);
   if (!file) return;
   if (file->size() > INT_MAX ||
@@ -232,6 +232,11 @@ Result<> read_snapshot(const std::string& folder, Recording& recording) {
   ITRACE_TRY(dir, open_file(folder, O_RDONLY | O_DIRECTORY));
   const auto manifest = std::make_shared<v1::Snapshot>();
   ITRACE_CHECK(read_manifest(dir.get(), *manifest));
+  return read_snapshot(manifest, folder, recording);
+}
+
+Result<> read_snapshot(const std::shared_ptr<const v1::Snapshot>& manifest,
+                       const std::string& folder, Recording& recording) {
   ITRACE_TRY(mapping, map_regular_file(folder + "/" + kPerfDataName));
   const Bytes file = mapping.bytes();
   recording.storage.push_back(std::make_shared<Mapping>(std::move(mapping)));
@@ -248,7 +253,10 @@ Result<> read_snapshot(const std::string& folder, Recording& recording) {
                                manifest->perf_data_bytes())});
   }
   add_manifest(*manifest, recording);
-  add_details(manifest->trigger(), folder, recording);
+  const auto details = std::make_shared<v1::Details>();
+  recording.details = details;
+  add_details(manifest->trigger(), folder, details.get(), recording);
+  add_long_history(*manifest, folder, *details, recording);
   recording.manifest = manifest;
   recording.folder = folder;
   return {};

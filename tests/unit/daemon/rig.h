@@ -165,7 +165,8 @@ struct Rig {
   Sequence sequence{loop, clock, rings, losses, *state, poller, jobs, queue};
   PtControl pt{rings, *state};
   Rules rules;
-  Dispatcher dispatcher{*state, proc, tracker, inspector, privacy, rules, brake, jobs};
+  BugLedger bugs;
+  Dispatcher dispatcher{*state, proc, tracker, inspector, privacy, rules, brake, jobs, rings, bugs};
   Intake intake{{clock, rings, losses, *state, poller, sequence, proc, tracker, inspector, rules,
                  brake, dispatcher}};
   Signal<const SocketMessage&> messages;

@@ -1,0 +1,126 @@
+#include "daemon/analyst/analyst.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "daemon/analyst/wire.h"
+#include "daemon/loop/spawn.h"
+#include "itrace/state/analyst.pb.h"
+#include "lib/base/fd_message.h"
+#include "lib/base/mapping.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+
+namespace itrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 100ms;
+// For one question. A wait for a CPU does not count, so a busy machine blames no file.
+constexpr auto kLongestStandstill = 5s;
+constexpr auto kMostCpuTime = 30s;
+// With more, it starts afresh for the next question.
+constexpr std::uint64_t kMostPrivateBytes = 64 * kMiB;
+
+Duration cpu_time_of(int pid) {
+  clockid_t clock{};
+  timespec time{};
+  if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &time);
+  return std::chrono::seconds{time.tv_sec} + Duration{time.tv_nsec};
+}
+
+bool wants_cpu(int pid) {
+  return read_file(fmt::format("/proc/{}/stat", pid)).value_or("").find(") R ") !=
+         std::string::npos;
+}
+
+std::uint64_t private_bytes(int pid) {
+  const std::string pages = read_file(fmt::format("/proc/{}/statm", pid)).value_or("");
+  const auto words = split(pages, ' ');
+  if (words.size() < 3) return 0;
+  return (parse_number<std::uint64_t>(words[1]).value_or(0) -
+          parse_number<std::uint64_t>(words[2]).value_or(0)) *
+         kPageSize;
+}
+
+}  // namespace
+
+// It starts as root and gives that up itself. Started as nobody, others of that user could trace
+// it.
+Result<> Analyst::start() {
+  ITRACE_TRY(program, sibling_program("itraced-analyst"));
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return fail_errno(errno, "connecting to itraced-analyst");
+  UniqueFd ours{ends[0]};
+  const UniqueFd theirs{ends[1]};
+  ITRACE_TRY(pid, spawn_detached({{program}, theirs.get()}));
+  pid_ = pid;
+  socket_ = std::move(ours);
+  return {};
+}
+
+void Analyst::dismiss() {
+  socket_.reset();
+  const int pid = std::exchange(pid_, 0);
+  if (pid == 0) return;
+  // One that gets no CPU would keep us waiting for its end.
+  ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid), ::getpriority(PRIO_PROCESS, 0));
+  ::waitpid(pid, nullptr, ::kill(pid, SIGKILL) == 0 ? 0 : WNOHANG);
+}
+
+Result<> Analyst::converse(int question, const Files& files) {
+  const auto send = [this](char letter, int fd) {
+    return send_message(socket_.get(), object_bytes(letter), fd, MSG_DONTWAIT);
+  };
+  const auto died = [] { return fail(EPIPE, "itraced-analyst died"); };
+  if (!send(analyst::kQuestion, question)) return died();
+  const Duration began = cpu_time_of(pid_);
+  Duration used = began;
+  for (Duration still{}; still < kLongestStandstill && used - began < kMostCpuTime;) {
+    if (cancelled_) return fail(ECANCELED, "the daemon is stopping");
+    pollfd watched{socket_.get(), POLLIN, 0};
+    const bool quiet = ::poll(&watched, 1, static_cast<int>(kTick.count())) <= 0;
+    const Duration before = std::exchange(used, cpu_time_of(pid_));
+    still = quiet && used == before && !wants_cpu(pid_) ? still + kTick : Duration{};
+    if (quiet) continue;
+    std::array<char, analyst::kLongestMessage> room{};
+    const auto message = receive_message(socket_.get(), std::as_writable_bytes(std::span{room}));
+    if (!message) return died();
+    const std::string text{&room[1], message->size - 1};
+    if (room[0] == analyst::kAnswer) return {};
+    if (room[0] == analyst::kRefusal) return fail(EBADMSG, printable(text));
+    if (room[0] == analyst::kWorking) {
+      subject_ = text;
+    } else if (const auto file = files(text); !send(analyst::kFile, file ? file->get() : -1)) {
+      return died();
+    }
+  }
+  return fail(EPIPE, "itraced-analyst hung");
+}
+
+Result<std::string> Analyst::ask(const state::Question& question, const Files& files) {
+  subject_.clear();
+  const UniqueFd file{::memfd_create("itraced-question", MFD_CLOEXEC)};
+  if (!file) return fail_errno(errno, "making a memory file");
+  ITRACE_CHECK(write_all_at(file.get(), bytes_of(question.SerializeAsString()), 0));
+  if (pollfd watched{socket_.get(), POLLIN, 0}; ::poll(&watched, 1, 0) > 0)
+    dismiss();  // It has died meanwhile.
+  if (!socket_) ITRACE_CHECK(start());
+  const Result<> answered = converse(file.get(), files);
+  if ((!answered && answered.error().code != EBADMSG) || private_bytes(pid_) > kMostPrivateBytes)
+    dismiss();
+  ITRACE_CHECK(answered);
+  ::lseek(file.get(), 0, SEEK_SET);
+  return read_all(file.get(), analyst::kLargestFile);
+}
+
+}  // namespace itrace
