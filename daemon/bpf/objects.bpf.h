@@ -124,7 +124,8 @@ static __always_inline int is_owned_futex(const struct last_registers* call) {
          (command == kFutexWait && (__u32)call->dx >> 30 == 2);
 }
 
-// A contended lock of glibc, Rust and others has the value 2. glibc's condition variables may too.
+// A contended lock of glibc, Rust and others has the value 2. glibc's condition variables may too,
+// but those name the real-time clock, or have a timeout.
 static __always_inline int waits_for_lock(const struct last_registers* call) {
   enum { kSetLockWait = 7, kSetOpenFileLockWait = 38 };
   const __u32 command = (__u32)call->si & ~(__u32)kFutexPrivate;
@@ -133,7 +134,8 @@ static __always_inline int waits_for_lock(const struct last_registers* call) {
     return (__u32)call->si == kSetLockWait || (__u32)call->si == kSetOpenFileLockWait;
   if (call->system_call != __NR_futex) return call->system_call == __NR_flock;
   return is_owned_futex(call) ||
-         ((__u32)call->dx == 2 && (command == kFutexWait || command == kFutexWaitBits));
+         ((__u32)call->dx == 2 &&
+          (command == kFutexWait || (command == kFutexWaitBits && call->r10 == 0)));
 }
 
 // The first 20 bytes at a system call's first argument.

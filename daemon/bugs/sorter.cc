@@ -87,10 +87,11 @@ void Sorter::wake() {
   rest_timer_.start(kRestAfter,
                     [this] { (void)worker_->try_post([this] { analyst_.dismiss(); }); });
   if (waking_.exchange(true)) return;
-  waking_ = worker_->try_post([this] {
+  const bool posted = worker_->try_post([this] {
     waking_ = false;
     if (analyse_next()) to_loop_([this] { wake(); });
   });
+  if (!posted) waking_ = false;
 }
 
 // The analyst holds no lease, which would keep a snapshot from making room for a newer one.

@@ -74,7 +74,7 @@ void LongHistory::configure(const HistoryConfig& config) {
   if (!config_.enabled && timer_.pending()) since_ns_ = means_.clock.now();
   config_ = config;
   next_tidying_ns_ = 0;
-  timer_.start(1s, [this] { tick(); });
+  timer_.start(100ms, [this] { tick(); });
 }
 
 std::uint64_t LongHistory::period_ns() const {
@@ -212,6 +212,21 @@ void LongHistory::on_written(const Result<>& outcome) {
   for (const Waiter& waiter : std::exchange(waiters_, {})) waiter.go_on();
 }
 
+void LongHistory::flush(Duration patience, const Task& then) {
+  if (config_.enabled && is_open_ && in_flight_ < kMostInFlight) {
+    gather();
+    close_batch();
+  }
+  if (in_flight_ == 0) return then();
+  const auto waiter = waiters_.emplace(waiters_.end(), means_.loop);
+  waiter->go_on = then;
+  waiter->patience.start(patience, [this, waiter] {
+    const Task go_on = waiter->go_on;
+    waiters_.erase(waiter);
+    go_on();
+  });
+}
+
 std::optional<PastWanted> LongHistory::wanted_by(const Job& job) const {
   const v1::Trigger& trigger = job.header().trigger();
   const v1::Selection& selection = job.header().selection();
@@ -260,17 +275,7 @@ void LongHistory::testify(const Summons& summons, std::shared_ptr<Testimony> tes
     });
     if (!posted) done();
   };
-  if (config_.enabled && is_open_ && in_flight_ < kMostInFlight) {
-    gather();
-    close_batch();
-  }
-  if (in_flight_ == 0) return read();
-  const auto waiter = waiters_.emplace(waiters_.end(), means_.loop);
-  waiter->go_on = read;
-  waiter->patience.start(summons.job.triggered() ? 300ms : 2000ms, [this, waiter, read] {
-    read();
-    waiters_.erase(waiter);
-  });
+  flush(summons.job.triggered() ? 300ms : 2000ms, read);
 }
 
 void LongHistory::describe(v1::HistoryStatus& status) const {

@@ -36,6 +36,8 @@ class LongHistory final : public Witness {
   ~LongHistory() override { unwinding_.analyst().cancel(); }
 
   void configure(const HistoryConfig& config);
+  // Calls `then` once all that the rings have is on the disk, or after so long.
+  void flush(Duration patience, const Task& then);
   void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override;
   void describe(v1::HistoryStatus& status) const;
   // Why it is not being written, or empty.

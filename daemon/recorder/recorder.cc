@@ -211,7 +211,8 @@ void Recorder::inspect(bool thorough) {
     bulletin_.publish("state_changed", after);
 }
 
-void Recorder::finish_work(const Task& done) {
+void Recorder::finish_work(const Task& then) {
+  const Task done = [this, then] { history_->flush(2s, then); };
   sequence_.run();
   if (jobs_.idle()) return done();
   jobs_.finished.listen([this, done](const auto&...) {

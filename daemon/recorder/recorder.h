@@ -43,8 +43,8 @@ class Recorder final : public RecorderControl {
   void configure(const Config& config, Layout layout);
   // Shown in `status` until it is set to be empty.
   void set_config_problem(std::string problem) { config_problem_ = std::move(problem); }
-  // Calls `done` when the snapshots in progress are written, or after some seconds.
-  void finish_work(const Task& done);
+  // Calls `then` when the snapshots in progress and the history are written, or after some seconds.
+  void finish_work(const Task& then);
   // A clean stop: without systemd, this ends the keeper and so frees every ring.
   void shut_down();
   Bulletin& bulletin() { return bulletin_; }

@@ -197,6 +197,10 @@ Result<> write_from(std::uint64_t earliest_ns, const SnapshotInput& input,
                 "check the match, or leave it out to save the whole machine");
   }
   made += history.opening;
+  // perf takes a file with no record for one that was never finished.
+  if (made.empty())
+    append_record(made, PERF_RECORD_COMM, 0, object_bytes(ThreadBody{0, 0}), "swapper",
+                  {0, 0, 0, 0, 0, kSidebandId});
 
   PerfFileWriter& file = history.file;
   add_sideband_event(file);

@@ -373,8 +373,12 @@ std::vector<Inquiry::Group> Inquiry::group_by_stack(std::span<const Sample* cons
     if (progress) progress(done++, samples.size());
     std::vector<const void*> key;
     std::uint64_t address = 0;
-    for (const StackFrame& frame : essential_frames(unwinder_.unwind(*sample).frames)) {
-      key.push_back(identity(frame));
+    const std::vector<StackFrame> frames = essential_frames(unwinder_.unwind(*sample).frames);
+    for (const StackFrame& frame : frames) {
+      // The analyst has no debug files, and so no names for what the C library calls in itself.
+      const bool is_inner = recording_.history && &frame != &frames.back() &&
+                            is_runtime_file(frame.file()) && is_runtime_file((&frame + 1)->file());
+      if (!is_inner) key.push_back(identity(frame));
       if (address == 0 && !frame.kernel)
         address = frame.address == 0 ? frame.place.position : frame.address;
     }

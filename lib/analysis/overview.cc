@@ -135,8 +135,11 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
     for (const auto& entry : longest) {
       const Wait& wait = entry.second;
       const bool noticeable = wait.span.length() >= span.length() / kMinorShare;
-      const bool telling = noticeable && (works || wait.for_cpu() || wait.facts().is_lock());
-      entries.push_back({wait, kernel_thread ? 0 : 1 + static_cast<int>(telling)});
+      const bool telling = noticeable && (works || wait.for_cpu());
+      entries.push_back(
+          {wait, kernel_thread ? 0
+                               : 1 + static_cast<int>(telling) +
+                                     (has_older && noticeable && wait.facts().is_lock() ? 2 : 0)});
     }
   }
   keep_best(entries, inquiry, [](const Entry& a, const Entry& b) {

@@ -20,11 +20,14 @@ PROGRAMS = Path(__file__).resolve().parent / "programs"
 SANITIZE = [f"-fsanitize={names}" for cache in BUILD.glob("CMakeCache.txt")
             for names in re.findall(r"^ITRACE_SANITIZE:\w+=(.+)", cache.read_text(), re.MULTILINE)]
 
-# Keeps a test's daemon off the machine's own bus and its PT, and independent of the free space.
+# Keeps a test's daemon off the machine's own bus and its PT, independent of the free space, and
+# from adding a long history to what a test has put into the rings.
 BASE_CONFIG = """
 [dbus]
 enabled = false
 [pt]
+enabled = false
+[history]
 enabled = false
 [store]
 keep_free = "64M"
