@@ -50,8 +50,10 @@ _itracectl() {
     'trigger add') _itracectl_offer 'on= match= scope= rate= handled= binary= function= offset= after=
       longer_than= state= resource= threshold= signals=' ;;
     'trigger resolve') compopt -o default 2>/dev/null ;;
-    snapshot | list) _itracectl_offer "$fields" ;;
-    info | get | pin | unpin | delete | perf) _itracectl_offer "$(_itracectl_ids)" ;;
+    snapshot) _itracectl_offer "$fields" ;;
+    list) _itracectl_offer "$fields signature=" ;;
+    delete) _itracectl_offer "$(_itracectl_ids) $fields signature=" ;;
+    info | get | pin | unpin | perf) _itracectl_offer "$(_itracectl_ids)" ;;
     show | export)
       _itracectl_offer "$(_itracectl_ids)"
       compopt -o filenames 2>/dev/null

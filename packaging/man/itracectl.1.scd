@@ -26,11 +26,14 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 	daemon. *--self-test* records a known program through the running daemon,
 	and compares what it decodes with the known answer.
 
-*snapshot* [*--reason* _TEXT_] [*--last* _DURATION_] [*--after* _DURATION_] [*--cpus* _LIST_] [_MATCH_...] [*-o* _FILE_]
-	Save the recent past.
+*snapshot* [*--reason* _TEXT_] [*--last* _DURATION_] [*--from* _TIME_] [*--to* _TIME_] [*--after* _DURATION_] [*--cpus* _LIST_] [_MATCH_...] [*-o* _FILE_]
+	Save the recent past. What *--last* or *--from* asks for beyond the rings
+	comes from the long history, which is coarser; with *--to*, all of it does.
+	Here and in *list*, _TIME_ is written as for *journalctl --since*.
 
-*list* [_MATCH_...] [*--since* _TIME_]
-	List snapshots.
+*list* [_MATCH_...] [*--since* _TIME_] [*--group*]
+	List snapshots, with the site of each crash. With *--group*, one line for
+	each bug, with a count that includes the crashes that were not kept.
 
 *info* _ID_
 	A snapshot's trigger, the time that it covers, and what is missing.
@@ -38,7 +41,8 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 *show* _SOURCE_ [*--summary*] [_MATCH_...] [*--last* _DURATION_] [*--from* _TIME_] [*--to* _TIME_] [*--jobs* _N_]
 	What happened: for a crash, the stack and the last calls; otherwise the
 	busiest processes, the hottest stacks and the longest waits. A stall is
-	followed from thread to thread, to its cause or to a deadlock.
+	followed from thread to thread, to its cause or to a deadlock. A long span
+	has its load and waits drawn over time.
 
 *export* _SOURCE_ *--format* perfetto|chrome|folded|lldb|calls|instructions [*-o* _FILE_]
 	Convert for another tool. Takes the filters of *show*. With *--off-cpu*,
@@ -50,8 +54,12 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 *perf* _ID_ *--* _ARGUMENTS_...
 	Run *perf*(1) on a snapshot.
 
-*pin* _ID_, *unpin* _ID_, *delete* _ID_
-	Protect a snapshot from eviction, end that, or delete it.
+*pin* _ID_, *unpin* _ID_
+	Protect a snapshot from eviction, or end that.
+
+*delete* _ID_... | _MATCH_...
+	Delete snapshots. A _MATCH_ spares pinned ones, and each of its terms needs
+	its _FIELD_.
 
 *watch*
 	Print events as they happen.
@@ -82,6 +90,8 @@ _MATCH_
 	*user_unit*, *cgroup*, *container_id* and *pod_uid*. A number may be a range.
 	A bare word is a pid, a path, a unit or a name. With a _MATCH_, *show* and
 	*export* take *latest* to be the latest snapshot that matches.
+	*list* and *delete* also take *signature*, with a crash's signature or its
+	beginning.
 
 # ENVIRONMENT
 
@@ -105,6 +115,8 @@ _MATCH_
 
 ```
 itracectl show latest
+itracectl list --group
+itracectl snapshot --from 14:20 --to 14:30
 itracectl snapshot --last 2s unit=nginx.service -o stall.itrace
 itracectl export stall.itrace --format perfetto -o stall.pftrace
 ```

@@ -18,6 +18,10 @@ a snapshot. *itracectl*(1) takes, lists and shows snapshots.
 A second process, *itraced-keeper*, also maps the kernel's rings, so that history
 survives a restart or crash of either.
 
+*itraced-analyst* unwinds stacks for the daemon, with no privilege and no
+network. It names those of the long history, which keeps the last hour on disk,
+and gives each crash a signature. The daemon starts it when it is needed.
+
 # OPTIONS
 
 *--config* _FILE_
@@ -28,7 +32,7 @@ survives a restart or crash of either.
 	side, but only one holds Intel PT.
 
 *--state-dir* _DIR_
-	Keep snapshots and saved code in _DIR_.
+	Keep snapshots, saved code and the long history in _DIR_.
 
 *--check-config*
 	Check the configuration and exit.
@@ -55,7 +59,8 @@ survives a restart or crash of either.
 To save a unit's history when it fails, add *OnFailure=itrace-snapshot@%n.service*
 to its [Unit] section.
 
-Each snapshot is logged with MESSAGE_ID=7c1f5a0e9b6d4c38a2e47d90b3f1c6a5.
+Each snapshot is logged with MESSAGE_ID=7c1f5a0e9b6d4c38a2e47d90b3f1c6a5, and each
+saved crash's signature with MESSAGE_ID=e2b64d1c07a84f5b9c3e8a5d61f40b97.
 
 # FILES
 
@@ -73,6 +78,12 @@ _/run/itraced/request/_
 _/var/lib/itraced/snapshots/_
 	Snapshots. They hold stack memory of every user's programs, and only root
 	and the group *itrace* may read them.
+
+_/var/lib/itraced/history/_
+	The long history, for root alone. *itracectl snapshot* reads it.
+
+_/var/lib/itraced/bugs_
+	The count of crashes for each signature.
 
 # SEE ALSO
 
