@@ -32,6 +32,7 @@ itrace_proto(proto_snapshot FILES itrace/v1/snapshot)
 itrace_proto(proto_history FILES itrace/v1/history USES proto_details proto_snapshot)
 itrace_proto(proto_recorder FILES itrace/v1/recorder USES proto_snapshot)
 itrace_proto(proto_report FILES itrace/v1/report USES proto_snapshot)
+itrace_proto(proto_redacted FILES itrace/v1/redacted USES proto_history proto_report)
 itrace_proto(proto_grpc GRPC FILES itrace/v1/recorder USES proto_recorder PkgConfig::GRPC)
 
 itrace_proto(proto_state FILES itrace/state/state USES proto_snapshot)

@@ -81,7 +81,6 @@
     </signal>
     <signal name="SnapshotAnalysed">
       <arg name="id" type="s"/>
-      <arg name="signature" type="s"/>
     </signal>
 
     <!-- Anybody may read these. Changes are announced with PropertiesChanged. -->

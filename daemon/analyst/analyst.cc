@@ -98,6 +98,7 @@ Result<> Analyst::converse(int question, const Files& files) {
     const std::string text{&room[1], message->size - 1};
     if (room[0] == analyst::kAnswer) return {};
     if (room[0] == analyst::kRefusal) return fail(EBADMSG, printable(text));
+    if (room[0] == analyst::kUnfit) return fail(EPERM, printable(text));
     if (room[0] == analyst::kWorking) {
       subject_ = text;
     } else if (const auto file = files(text); !send(analyst::kFile, file ? file->get() : -1)) {

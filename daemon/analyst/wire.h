@@ -16,6 +16,8 @@ inline constexpr char kOpen = 'O';
 inline constexpr char kWorking = 'W';
 inline constexpr char kAnswer = 'A';
 inline constexpr char kRefusal = 'R';
+// It could not confine itself, for that reason, and so will answer no question.
+inline constexpr char kUnfit = 'U';
 
 inline constexpr std::size_t kLongestMessage = 2 * std::size_t{PATH_MAX};
 inline constexpr std::size_t kLargestFile = std::size_t{128} << 20;

@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kSaveAfter = 2s;
 constexpr auto kRestAfter = 10s;
+constexpr auto kLookEvery = 5min;
 constexpr std::size_t kLargestLedger = 16 * kMiB;
 constexpr std::size_t kLargestAnalysis = 16 * kKiB;
 constexpr std::size_t kMostRemembered = 32768;
@@ -31,7 +32,7 @@ v1::Analysis without_stack(const v1::Trigger& trigger, const Error& failure) {
 }  // namespace
 
 Sorter::Sorter(Loop& loop, Store& store, BugLedger& ledger)
-    : store_(store), ledger_(ledger), inbox_(loop), save_timer_(loop), rest_timer_(loop) {
+    : store_(store), ledger_(ledger), inbox_(loop), save_timer_(loop), rest_timer_(loop), look_timer_(loop) {
   if (const auto content = read_file(store.path() + "/bugs", kLargestLedger)) {
     state::BugLedger saved;
     if (!saved.ParseFromString(*content))
@@ -41,6 +42,15 @@ Sorter::Sorter(Loop& loop, Store& store, BugLedger& ledger)
   }
   ledger.changed.listen([this] { save_soon(); });
   if (!store.unanalysed().empty()) wake();
+  look_later();
+}
+
+// For snapshots that were copied into the store, and those that the analyst was unfit for.
+void Sorter::look_later() {
+  look_timer_.start(kLookEvery, [this] {
+    wake();
+    look_later();
+  });
 }
 
 Sorter::~Sorter() {

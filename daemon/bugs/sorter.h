@@ -34,6 +34,7 @@ class Sorter {
 
   std::string serialize() const;
   void save_soon();
+  void look_later();
 
   Store& store_;
   BugLedger& ledger_;
@@ -41,6 +42,7 @@ class Sorter {
   const std::function<void(Task)> to_loop_ = inbox_.sender();
   Timer save_timer_;
   Timer rest_timer_;
+  Timer look_timer_;
   std::string problem_;
   std::atomic<bool> waking_ = false;
   std::atomic<int> unwritten_ = 0;  // Versions of the ledger that wait for the worker.

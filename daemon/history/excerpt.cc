@@ -24,6 +24,32 @@ void remove_from(List& list, Unwanted unwanted) {
   list.erase(std::remove_if(list.begin(), list.end(), unwanted), list.end());
 }
 
+// The names of threads and calls that no sample has any more. Their places stay as they are.
+void forget_unused(History::Program& program) {
+  std::set<std::int32_t> threads;
+  std::set<std::uint32_t> stacks;
+  for (const History::Sample& sample : program.samples()) {
+    threads.insert(sample.tid());
+    stacks.insert(sample.stack());
+  }
+  auto& names = *program.mutable_thread_names();
+  for (auto name = names.begin(); name != names.end();)
+    name = threads.contains(name->first) ? std::next(name) : names.erase(name);
+  std::set<std::uint32_t> frames;
+  for (std::uint32_t place = 0; History::Stack& stack : *program.mutable_stacks()) {
+    if (!stacks.contains(place++)) stack.Clear();
+    frames.insert(stack.frames().begin(), stack.frames().end());
+  }
+  std::set<std::uint32_t> texts;
+  for (std::uint32_t place = 0; History::Frame& frame : *program.mutable_frames()) {
+    if (!frames.contains(place++)) frame.Clear();
+    texts.insert({frame.module(), frame.file()});
+  }
+  for (std::uint32_t number = 1; std::string& text : *program.mutable_texts()) {
+    if (!texts.contains(number++)) text.clear();
+  }
+}
+
 class Chooser {
  public:
   Chooser(const PastWanted& wanted, bool alone) : wanted_(wanted), alone_(alone) {}
@@ -58,11 +84,13 @@ class Chooser {
 
   void narrow(const History::Part& part, History::Program& program) const {
     std::map<std::int32_t, bool> threads;
+    const int before = program.samples_size();
     remove_from(*program.mutable_samples(), [&](const History::Sample& sample) {
       const auto [thread, is_new] = threads.try_emplace(sample.tid());
       if (is_new) thread->second = wants(program, sample.tid());
       return !thread->second || !wants(part, sample);
     });
+    if (program.samples_size() != before) forget_unused(program);
     std::set<std::pair<std::int32_t, std::uint64_t>> waits;
     for (const History::Sample& sample : program.samples()) {
       if (sample.event() == History::Sample::WAIT)

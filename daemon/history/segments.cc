@@ -108,8 +108,10 @@ Result<std::shared_ptr<CodeReservation>> Segments::reserve(std::uint64_t bytes) 
   while (extent().bytes + bytes > share && drop_oldest()) {
   }
   auto room = store_.reserve_spare(bytes);
-  // Where the store is full, the history keeps the size that it has.
-  if (!room && drop_oldest()) room = store_.reserve_spare(bytes);
+  // Where the store is full, the history keeps the size that it has. Where giving up a file has
+  // not helped, others have taken the disk, and giving up more would only lose the past as well.
+  if (!room && std::exchange(had_room_, false) && drop_oldest()) room = store_.reserve_spare(bytes);
+  had_room_ = room.has_value();
   return room;
 }
 

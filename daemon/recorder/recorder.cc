@@ -15,10 +15,9 @@ using namespace std::chrono_literals;
 using google::protobuf::util::TimeUtil;
 
 constexpr auto kTick = 2s;
-
-// Exists while a daemon records, so that the next can tell a crash of both processes from a stop.
 constexpr std::size_t kRecentBugs = 32;
 
+// Exists while a daemon records, so that the next can tell a crash of both processes from a stop.
 std::string marker_path(const Recorder::Options& options) {
   return options.runtime_dir + "/recording";
 }

@@ -1,6 +1,6 @@
 itrace_folder(
   USES lib/arch/x86 lib/base lib/pt lib/recording lib/runtimes lib/snapshot lib/symbols lib/unwind
-  LINKS proto_details proto_history proto_report proto_snapshot)
+  LINKS proto_details proto_history proto_redacted proto_report proto_snapshot)
 
 # The names of system calls, from the kernel's headers.
 file(STRINGS /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/asm/unistd_64.h calls REGEX "^#define __NR_")

@@ -127,6 +127,7 @@ const char* abort_reason(const std::vector<decode::StackFrame>& frames) {
 std::string explain_abort(Inquiry& inquiry, const Sample& sample) {
   const char* found = abort_reason(inquiry.user_stack(sample).frames);
   std::string reason = found != nullptr ? found : "";
+  if (inquiry.is_discreet()) return reason;
   const v1::Details& details = *inquiry.recording().details;
   const LastMemory memory{inquiry.symbols(), sample};
   // Its size comes first.

@@ -19,6 +19,7 @@ class Access {
  public:
   Access(const Inquiry& inquiry, const Cause& cause)
       : symbols_(inquiry.symbols()),
+        discreet_(inquiry.is_discreet()),
         cause_(cause),
         sample_(*cause.sample),
         process_(*sample_.thread->process),
@@ -40,7 +41,7 @@ class Access {
     const Bytes code = is_64_bit_ ? symbols_.code(process_, space_, ip_) : Bytes{};
     if (const auto target = word_at(sp_);
         target && cause_.code == SI_KERNEL && x86::is_return(code))
-      return fmt::format("Its return address had been overwritten, with {:#x}.", *target);
+      return fmt::format("Its return address had been overwritten, with {}.", quote(*target));
     auto operand = x86::memory_operand(
         code, [&](unsigned number) { return decode::user_register(sample_, number); });
     if (!details.has_address() && !operand)
@@ -48,22 +49,27 @@ class Access {
     const std::uint64_t address = details.has_address() ? details.address() : operand->address;
     report.set_fault_address(address);
     const std::string source =
-        operand && operand->address == address ? ", from " + operand->text : "";
+        operand && operand->address == address && !discreet_ ? ", from " + operand->text : "";
     if (address < kNullRegion)
       return fmt::format("Null pointer: the instruction used address {:#x}{}.", address, source);
     if (is_overflow(address)) return kOverflow;
     if (cause_.code == SI_KERNEL)
       return fmt::format(
-          "General protection fault: the instruction used the wild or misaligned address {:#x}{}.",
-          address, source);
+          "General protection fault: the instruction used the wild or misaligned address {}{}.",
+          quote(address), source);
     const char* verb = details.access() == "write"  ? "wrote to"
                        : details.access() == "read" ? "read from"
                                                     : "used";
-    return fmt::format("It {} {:#x}{}{}.", verb, address, describe_place(address),
+    return fmt::format("It {} {}{}{}.", verb, quote(address), describe_place(address),
                        source.empty() ? "" : ". That is " + operand->text);
   }
 
  private:
+  // A wild pointer is often a piece of the program's data.
+  std::string quote(std::uint64_t address) const {
+    return discreet_ && address >= kNullRegion ? "[redacted]" : fmt::format("{:#x}", address);
+  }
+
   std::optional<std::uint64_t> word_at(std::uint64_t address) const {
     const Bytes saved = address == sp_ && !sample_.user_stack.empty()
                             ? sample_.user_stack
@@ -88,11 +94,11 @@ class Access {
     const auto caller = word_at(sp_);
     const bool called = caller && !symbols_.code(process_, space_, *caller).empty();
     if (word_at(sp_ - (is_64_bit_ ? 8 : 4)) == ip_ && !called && !was_unloaded(ip_))
-      return fmt::format("It returned to {:#x}: its return address had been overwritten.", ip_);
+      return fmt::format("It returned to {}: its return address had been overwritten.", quote(ip_));
     if (ip_ < kNullRegion)
       return fmt::format("It jumped to {:#x}, as through a null pointer.", ip_);
     const std::string place = describe_place(ip_);
-    return fmt::format("It jumped to {:#x}{}.", ip_,
+    return fmt::format("It jumped to {}{}.", quote(ip_),
                        place.empty() ? ", where no code is known to be" : place);
   }
 
@@ -120,10 +126,11 @@ class Access {
     if (!mapping.mapped()) return ", which is not mapped";
     if (cause_.signal == SIGBUS && mapping.file_offset() >= mapping.file_size() &&
         !mapping.file().empty()) {
+      if (discreet_) return ", which is past the end of a mapped file";
       return fmt::format(", which is byte {} of {}, but that file has only {} bytes",
                          mapping.file_offset(), mapping.file(), mapping.file_size());
     }
-    const std::string file = mapping.file().empty() ? "" : " of " + mapping.file();
+    const std::string file = mapping.file().empty() || discreet_ ? "" : " of " + mapping.file();
     if (cause_.signal == SIGBUS)
       return fmt::format(", in memory{} that its storage could not supply", file);
     if (mapping.protection() == "---")
@@ -135,6 +142,7 @@ class Access {
   }
 
   const decode::SymbolIndex& symbols_;
+  bool discreet_;
   const Cause& cause_;
   const Sample& sample_;
   const decode::Process& process_;

@@ -18,6 +18,9 @@ struct Cause {
 // The manifest's fault, unless the stack shows that the thread had recovered from it.
 const v1::Fault* confirmed_fault(Inquiry& inquiry, const v1::Trigger& trigger);
 
+// All that add_diagnosis() sets.
+void copy_diagnosis(const Report& from, Report& to);
+
 // For SIGSEGV and SIGBUS. Empty if there is nothing to add to the signal's meaning. It sets the
 // report's fault address.
 std::string explain_access(const Inquiry& inquiry, const Cause& cause, Report& report);

@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 
+#include "itrace/v1/redacted.pb.h"
 #include "lib/analysis/cause.h"
 #include "lib/analysis/sections.h"
 #include "lib/analysis/wait_words.h"
@@ -141,7 +142,7 @@ bool explain_panic(Inquiry& inquiry, const Sample& sample, Report& report) {
   for (const auto& runtime : inquiry.symbols().runtimes()) {
     const auto panic = runtime->find_panic({inquiry.symbols(), sample, stack});
     if (!panic) continue;
-    const std::string message = valid_utf8(trim(panic->message));
+    const std::string message = inquiry.is_discreet() ? "" : valid_utf8(trim(panic->message));
     const std::string place = valid_utf8(panic->place);
     const std::string words =
         (place.empty() ? "" : " at " + place) +
@@ -164,6 +165,8 @@ bool explain_panic(Inquiry& inquiry, const Sample& sample, Report& report) {
 const v1::Fault* confirmed_fault(Inquiry& inquiry, const v1::Trigger& trigger) {
   const auto& fault = inquiry.recording().fault_sample;
   if (!fault || !trigger.has_fault()) return nullptr;
+  if (const auto& redacted = inquiry.recording().redacted)
+    return redacted->fault_confirmed() ? &trigger.fault() : nullptr;
   const Sample* last = handler_sample(inquiry);
   // Another thread has got the signal, and this one may have gone on since.
   if (last == nullptr || fault->thread->tid != trigger.tid()) return &trigger.fault();
@@ -173,8 +176,16 @@ const v1::Fault* confirmed_fault(Inquiry& inquiry, const v1::Trigger& trigger) {
   return recovered ? nullptr : &trigger.fault();
 }
 
+void copy_diagnosis(const Report& from, Report& to) {
+  *to.mutable_diagnosis() = from.diagnosis();
+  if (from.has_panic()) *to.mutable_panic() = from.panic();
+  if (from.has_fault_address()) to.set_fault_address(from.fault_address());
+  if (from.has_handler_stack()) *to.mutable_handler_stack() = from.handler_stack();
+}
+
 void add_diagnosis(Inquiry& inquiry, Report& report) {
   const decode::Recording& recording = inquiry.recording();
+  if (recording.redacted) return copy_diagnosis(recording.redacted->findings(), report);
   const v1::Trigger& trigger = report.trigger();
   const auto add = [&](const std::string& sentence) {
     if (!sentence.empty()) report.add_diagnosis(sentence);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include <set>
+#include "itrace/v1/redacted.pb.h"
 #include "lib/analysis/cut_off.h"
 #include "lib/analysis/runtime.h"
 #include "lib/analysis/wait_words.h"
@@ -139,7 +140,12 @@ bool Inquiry::is_focused() const {
 
 decode::Runtime::Role Inquiry::role_of(const StackFrame& frame,
                                        const decode::SourceFrame& source) const {
-  if (frame.named != nullptr) return {frame.named->language, frame.named->runtime};
+  if (const decode::NamedFrame* named = frame.named) {
+    const auto call =
+        std::ranges::find(named->inlined, source.function, &decode::NamedFrame::function);
+    if (call != named->inlined.end()) named = *call;
+    return {named->language, named->runtime};
+  }
   decode::Runtime::Role role{frame.function != nullptr ? frame.function->language : "", false};
   role.is_runtime = role.language.empty() && (analysis::is_runtime(frame.file(), source.function) ||
                                               source.file.starts_with("/usr/include/c++"));
@@ -156,17 +162,27 @@ void Inquiry::take_advice(const Sample& sample, const decode::Stack& stack) cons
   }
 }
 
+std::vector<decode::SourceFrame> Inquiry::levels_of(const StackFrame& frame) const {
+  // The runtime's debug information takes longer to load than all the rest of a report.
+  std::vector<decode::SourceFrame> levels;
+  if (frame.place.symbols != nullptr && frame.place_known &&
+      (full_ || (!is_runtime_file(frame.file()) && !frame.interpreter))) {
+    levels = frame.place.symbols->source(frame.place.position);
+  }
+  if (levels.empty()) levels.emplace_back();
+  return levels;
+}
+
+std::string Inquiry::build_id_of(const StackFrame& frame) const {
+  if (frame.named != nullptr) return frame.named->build_id;
+  return frame.file() != nullptr && !frame.kernel ? own_build_id(recording_, *frame.file()) : "";
+}
+
 // Adds the frame, after the functions that are inlined at its address.
 void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
                         Report::Stack& out) const {
   const decode::CodeFile* file = frame.file();
-  // The runtime's debug information takes longer to load than all the rest of a report.
-  std::vector<decode::SourceFrame> levels;
-  if (frame.place.symbols != nullptr && frame.place_known &&
-      (full_ || (!is_runtime_file(file) && !frame.interpreter))) {
-    levels = frame.place.symbols->source(frame.place.position);
-  }
-  if (levels.empty()) levels.emplace_back();
+  const std::vector<decode::SourceFrame> levels = levels_of(frame);
   const auto linked = frame.place.symbols != nullptr
                           ? frame.place.symbols->linked_address(frame.place.position)
                           : std::nullopt;
@@ -177,7 +193,7 @@ void Inquiry::add_frame(const StackFrame& frame, const std::string& name,
     if (file != nullptr) added.set_module(valid_utf8(file->path()));
     if (frame.kernel) added.set_module("[kernel]");
     added.set_address(frame.address);
-    if (file != nullptr && !frame.kernel) added.set_build_id(own_build_id(recording_, *file));
+    added.set_build_id(build_id_of(frame));
     if (linked) added.set_file_address(*linked);
     added.set_file(level.file);
     added.set_line(static_cast<std::uint32_t>(level.line));
@@ -230,7 +246,7 @@ void Inquiry::describe_stack(const Sample& sample, const decode::Stack& stack,
   out.set_time_ns(sample.time);
   if (stack.frames.empty()) return;
   take_advice(sample, stack);
-  if (sample.user_stack.empty() && sample.named == nullptr &&
+  if (sample.user_stack.empty() && !sample.coarse &&
       !sample.thread->process->memory_withheld.empty()) {
     out.set_incomplete("by frame pointers alone, as its stack memory was withheld");
   } else if (stack.end == decode::Stack::End::kNotCopied) {
@@ -494,6 +510,17 @@ void Inquiry::describe_call(const Thread& thread, const CallTree::Line& line,
 
 void Inquiry::add_calls(const Thread& thread, Span span, Focus focus, Report& report) {
   if (recording_.traces.empty()) return;
+  // The code that a redacted trace needs may not be on this machine.
+  if (const auto& saved = recording_.redacted;
+      saved && !full_ && filter_.from == 0 && filter_.to >= recording_.end &&
+      saved->findings().calls_thread().tid() == thread.tid) {
+    *report.mutable_calls() = saved->findings().calls();
+    *report.mutable_calls_thread() = saved->findings().calls_thread();
+    report.set_calls_end_ns(saved->findings().calls_end_ns());
+    if (saved->findings().has_last_instruction())
+      *report.mutable_last_instruction() = saved->findings().last_instruction();
+    return;
+  }
   CallTree tree{full_};
   // A trace without timestamps has all its events at zero.
   const Time until = span.end != 0 ? span.end : decode::kForever;

@@ -44,12 +44,20 @@ class Inquiry {
   // From here on, other processes' threads get no stacks: their symbols can be of any size.
   void concentrate_on(const decode::Process& process) { subject_ = &process; }
 
+  // From here on, a diagnosis quotes no message, value, instruction or data file's name.
+  void be_discreet() { discreet_ = true; }
+  bool is_discreet() const { return discreet_; }
+
   decode::Runtime::Role role_of(const decode::StackFrame& frame,
                                 const decode::SourceFrame& source) const;
   // Of the frame's own function, without a look at its source.
   bool is_runtime(const decode::StackFrame& frame) const {
     return role_of(frame, {frame.name(), {}, 0}).is_runtime;
   }
+  // The source at a frame, from the innermost inlined function outwards. Never empty.
+  std::vector<decode::SourceFrame> levels_of(const decode::StackFrame& frame) const;
+  // Of the frame's file, as a symbol server knows it. May be empty.
+  std::string build_id_of(const decode::StackFrame& frame) const;
   // What would give the stacks that have been described their names or callers.
   const std::set<std::string>& advice() const { return advice_; }
 
@@ -111,6 +119,7 @@ class Inquiry {
   const decode::Recording& recording_;
   const decode::Filter& filter_;
   bool full_;
+  bool discreet_ = false;
   const decode::Process* subject_ = nullptr;
   Schedule schedule_;
   decode::SymbolIndex symbols_;

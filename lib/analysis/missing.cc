@@ -74,14 +74,13 @@ void add_other_cpus(const v1::Snapshot& manifest, Report& report) {
 
 void add_coarse(const Inquiry& inquiry, Report& report) {
   const Recording& recording = inquiry.recording();
-  const auto last =
-      std::find_if(recording.samples.rbegin(), recording.samples.rend(), [&](const Sample& sample) {
-        return sample.named != nullptr && inquiry.filter().wants(sample);
-      });
+  const auto last = std::find_if(
+      recording.samples.rbegin(), recording.samples.rend(),
+      [&](const Sample& sample) { return sample.coarse && inquiry.filter().wants(sample); });
   if (last == recording.samples.rend() || last->period == 0) return;
   const bool thinned = std::ranges::any_of(recording.history->parts(), &v1::History::Part::thinned);
-  const bool has_fine = std::ranges::any_of(
-      recording.samples, [](const Sample& sample) { return sample.named == nullptr; });
+  const bool has_fine =
+      std::ranges::any_of(recording.samples, [](const Sample& sample) { return !sample.coarse; });
   report.add_missing(fmt::format(
       "{} coarse: the long history has {} samples a second{}, only long waits, and no lines of "
       "native code.",
@@ -126,6 +125,10 @@ void add_missing(const Inquiry& inquiry, Report& report) {
     report.add_missing(sentence);
   }
   if (!recording.manifest) return;
+  if (recording.redacted)
+    report.add_missing(
+        "It is redacted: messages, values, the log and the names of files and peers were left "
+        "out.");
   if (recording.history) add_coarse(inquiry, report);
   if (const std::string text = describe_shortfall(*recording.manifest); !text.empty()) {
     report.add_missing(text);

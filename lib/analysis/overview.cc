@@ -50,7 +50,7 @@ std::vector<Load> measure_processes(const Inquiry& inquiry, Span span) {
     for (const Sample* sample : schedule.samples(*thread, span)) {
       load.samples.push_back(sample);
       // A thread may have come to its CPU before the first recorded switch.
-      if (sample->event->clock && sample->named == nullptr &&
+      if (sample->event->clock && !sample->coarse &&
           schedule.runs(*thread, {sample->time, sample->time}).empty())
         load.cpu += sample->period;
     }

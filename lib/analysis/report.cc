@@ -112,7 +112,7 @@ void add_history(const Recording& recording, Report& report) {
     }
     add("pt", std::min(span.start, span.end), span.end);
   }
-  const auto is_fine = [](const Sample& sample) { return sample.named == nullptr; };
+  const auto is_fine = [](const Sample& sample) { return !sample.coarse; };
   if (const auto first = std::ranges::find_if(recording.samples, is_fine);
       first != recording.samples.end())
     add("sampling", first->time, recording.samples.back().time);
@@ -128,6 +128,7 @@ void add_history(const Recording& recording, Report& report) {
 v1::Report make_report(const Recording& recording, const decode::Filter& filter,
                        const ReportOptions& options) {
   Inquiry inquiry{recording, filter, options.full};
+  if (options.discreet) inquiry.be_discreet();
   Report report;
   if (recording.manifest) {
     report.set_id(recording.manifest->id());

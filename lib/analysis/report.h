@@ -20,6 +20,8 @@ struct ReportOptions {
   ProgressReport progress;
   // Of a crash: nothing but its stack and diagnosis, and no trace is decoded.
   bool stack_only = false;
+  // The diagnosis quotes no message, value, instruction or data file's name.
+  bool discreet = false;
 };
 
 // Decodes only the ends of the traces that it needs.

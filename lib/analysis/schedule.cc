@@ -206,7 +206,7 @@ Time Schedule::cpu_time(const Thread& thread, Span span) const {
   // Those of the long history may be older than any run.
   for (const Sample* sample :
        has_history_ ? samples(thread, span) : std::span<const Sample* const>{}) {
-    if (sample->named != nullptr && runs(thread, {sample->time, sample->time}).empty())
+    if (sample->coarse && runs(thread, {sample->time, sample->time}).empty())
       total += sample->period;
   }
   return std::min(total, span.length());

@@ -14,6 +14,8 @@ namespace itrace::decode {
 struct ThreadTrace {
   const Thread* thread = nullptr;
   std::string file;  // In the folder.
+  Time start = 0;
+  Time end = 0;
 };
 
 // The traces' TSC counts nanoseconds from this time.

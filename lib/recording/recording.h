@@ -22,6 +22,7 @@ namespace itrace::v1 {
 class Details;
 class Details_RuntimeStack;  // NOLINT(readability-identifier-naming): protobuf's name.
 class History;
+class Redacted;
 class Snapshot;
 }  // namespace itrace::v1
 
@@ -77,7 +78,7 @@ struct EventType {
   std::uint64_t register_mask = 0;
 };
 
-// A frame of the long history, which was unwound and named when it was recorded.
+// A frame of the long history or of a redacted snapshot, which was unwound and named beforehand.
 struct NamedFrame {
   std::uint32_t index = 0;  // In Recording::named_frames.
   std::string function;     // These two are untrusted text.
@@ -89,6 +90,14 @@ struct NamedFrame {
   bool runtime = false;
   bool interpreter = false;
   bool interpreted = false;
+  // The long history has none of the rest.
+  std::uint64_t address = 0;
+  std::optional<std::uint64_t> file_address;
+  std::string build_id;
+  std::vector<const NamedFrame*> inlined;  // Innermost first.
+  bool tail_call = false;
+  bool signal_frame = false;
+  bool inferred = false;
 };
 
 struct NamedStack {
@@ -113,8 +122,10 @@ struct Sample {
   Bytes frame_chain;     // Beside a stack copy: the return addresses that frame pointers led to.
   // Its Python calls, or the goroutine that it was working for. May be null.
   const v1::Details_RuntimeStack* runtime = nullptr;
-  // Set for one of the long history, which has nothing else, and stands for `weight` samples.
+  // If set, it has no chain, registers or stack of its own.
   const NamedStack* named = nullptr;
+  // It is one of the long history, and stands for `weight` samples.
+  bool coarse = false;
   std::uint32_t weight = 1;
 };
 
@@ -197,6 +208,8 @@ struct Recording {
   std::shared_ptr<const v1::Details> details;
   // Null unless it reaches into the long history. Its parts have no programs any more.
   std::shared_ptr<const v1::History> history;
+  // Null unless it was made by `get --redact`. It has no programs any more either.
+  std::shared_ptr<const v1::Redacted> redacted;
   std::deque<NamedFrame> named_frames;
   std::deque<NamedStack> named_stacks;
   // The snapshot's folder, to which the manifest's Code::file is relative. Otherwise empty.

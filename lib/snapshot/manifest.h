@@ -24,6 +24,7 @@ inline constexpr std::size_t kMaxManifestBytes = std::size_t{64} << 20;
 inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr const char* kDetailsName = "details.pb";
 inline constexpr const char* kHistoryName = "history.pb";
+inline constexpr const char* kRedactedName = "redacted.pb";
 inline constexpr const char* kSummaryName = "summary.json";
 inline constexpr const char* kPerfDataName = "perf.data";
 inline constexpr const char* kBuildIdFolder = "buildid";

@@ -1,6 +1,7 @@
-// The frames of the long history, as symbols. A position is a NamedFrame's index.
+// Frames that were named beforehand, as symbols. A position is a NamedFrame's index.
 #pragma once
 
+#include "lib/base/text.h"
 #include "lib/recording/recording.h"
 #include "lib/symbols/symbol_file.h"
 
@@ -8,14 +9,19 @@ namespace itrace::decode {
 
 class NamedSymbols final : public SymbolFile {
  public:
-  explicit NamedSymbols(const std::deque<NamedFrame>& frames) {
+  explicit NamedSymbols(const std::deque<NamedFrame>& frames) : frames_(frames) {
     std::map<std::pair<std::string_view, const Segment*>, const Function*> alike;
     for (const NamedFrame& frame : frames) {
       const Function*& function = alike[{frame.function, frame.segment}];
       if (function == nullptr)
         function =
             &functions_.emplace_back(0, 0, frame.function, Function::Kind::kNamed, frame.language);
-      places_.push_back({function, {{"", frame.file, frame.line}}});
+      std::vector<SourceFrame> levels;
+      levels.reserve(frame.inlined.size() + 1);
+      for (const NamedFrame* call : frame.inlined)
+        levels.push_back({printable(call->function), call->file, call->line});
+      levels.push_back({"", frame.file, frame.line});
+      places_.emplace_back(function, std::move(levels));
     }
   }
 
@@ -24,7 +30,12 @@ class NamedSymbols final : public SymbolFile {
     return places_.at(position).second;
   }
 
+  std::optional<std::uint64_t> linked_address(std::uint64_t position) const override {
+    return frames_.at(position).file_address;
+  }
+
  private:
+  const std::deque<NamedFrame>& frames_;
   std::deque<Function> functions_;
   std::vector<std::pair<const Function*, std::vector<SourceFrame>>> places_;
 };

@@ -282,11 +282,15 @@ const Stack& Unwinder::recall(const NamedStack& named, bool with_kernel) {
   stack_.end = named.incomplete ? Stack::End::kNotCopied : Stack::End::kComplete;
   for (const NamedFrame* each : named.frames) {
     if (each->kernel && !with_kernel) continue;
-    StackFrame& frame = stack_.frames.emplace_back(StackFrame::at(0, symbols_.named(*each)));
+    StackFrame& frame =
+        stack_.frames.emplace_back(StackFrame::at(each->address, symbols_.named(*each)));
     frame.named = each;
     frame.kernel = each->kernel;
     frame.interpreter = each->interpreter;
     frame.interpreted = each->interpreted;
+    frame.tail_call = each->tail_call;
+    frame.signal_frame = each->signal_frame;
+    frame.inferred = each->inferred;
   }
   return stack_;
 }

@@ -25,7 +25,7 @@ struct StackFrame {
   bool interpreted = false;   // It is a call in an interpreted language, and has no address.
   bool interpreter = false;   // It is native code that runs such calls.
   std::uint64_t sp = 0;       // Zero if unknown.
-  const NamedFrame* named = nullptr;  // Set for one of the long history, which has no address.
+  const NamedFrame* named = nullptr;  // Set for one that was named beforehand.
 
   static StackFrame at(std::uint64_t address, const Place& place);
   // The function's name, or else "[libfoo.so]", "[kernel]" or "[unknown]". Printable.

@@ -56,3 +56,26 @@ def test_a_crash_shows_the_call_that_had_already_returned(guest, itraced, mode):
         archive = guest.fetch("/tmp/crash.itrace")
         guest.run("rm /tmp/crash.itrace")
         assert show_as_stranger(archive) == text
+
+
+@pytest.mark.essential
+def test_a_redacted_crash_has_its_own_trace_and_no_other(guest, itraced, fib):
+    itraced.start('[trigger.crash]\nscope = "machine"\n')
+    other = fib(12)
+    guest.run("cp /opt/workloads/crasher /tmp")
+    pid = int(guest.run("/tmp/crasher", check=False).stdout.split()[0])
+    whole = itraced.await_triggered(pid).manifest["id"]
+    itraced.ctl(f"get {whole} --redact -o /tmp/public.itrace")
+
+    def addresses(source, of):
+        lines = itraced.ctl(f"export {source} --format instructions pid={of}", check=False).stdout
+        return [line.split()[1] for line in lines.splitlines() if not line.startswith("#")]
+
+    assert len(addresses(whole, other)) > 1000 and not addresses("/tmp/public.itrace", other)
+    assert addresses("/tmp/public.itrace", pid) == addresses(whole, pid) != []
+    names = guest.run("tar -tf /tmp/public.itrace").stdout.split()
+    assert [name for name in names if "trace" in name] == [f"thread{pid}.intelpt_trace"]
+    archive = guest.fetch("/tmp/public.itrace")
+    guest.run("rm /tmp/crasher /tmp/public.itrace")
+    assert re.search(r"clear_pointer +crasher.c:\d+\n.*checksum.*\n.*<- the crash, at crasher.c",
+                     show_as_stranger(archive))

@@ -1,9 +1,10 @@
-"""Stalls that need cgroups and disks of their own, from the installed package."""
+"""Stalls on the guest's older kernel, some with cgroups and disks of their own."""
 
 import re
 
 import pytest
 
+from vm import image
 from vm.service import wait_for
 
 
@@ -58,3 +59,66 @@ def test_a_task_that_is_stuck_on_a_disk_fires_by_default(guest, itraced, slow_di
     assert re.match(r"dd \(pid \d+\) has been stuck in the kernel for 3\d\.\d s", first)
     frames = itraced.json(f"show --full {snapshot['id']}")["stack"]["frames"]
     assert second.startswith("dd ") and "mnt_want_write" in [frame["function"] for frame in frames]
+
+
+def path_in(itraced, snapshot, match):
+    """Each link's thread, with the functions of its stack."""
+    first_lines(itraced, snapshot, match)
+    links = [link["activity"] for link in itraced.json(f"show {snapshot} {match}")["critical_path"]]
+    return [(link["thread"]["name"], {frame["function"] for frame in link["stack"]["frames"]})
+            for link in links]
+
+
+def test_paths_through_mutexes_pipes_and_sockets_and_deadlocks(guest, itraced, tmp_path):
+    source = image.GUEST_DIR.parent / "integration" / "programs" / "stalls.cc"
+    image.run_tool("g++", "-O2", "-g", "-pthread", source, "-o", tmp_path / "stalls")
+    program = guest.put(tmp_path / "stalls")
+
+    def after(how):
+        return guest.run(f"""cd /tmp; cp {program} stalls-{how}; coproc ./stalls-{how} {how}
+            read -r -u ${{COPROC[0]}}; itracectl snapshot exe=/tmp/stalls-{how}
+            pkill -f ^./stalls-{how}; wait || true; rm -f stalls-{how} a b""").stdout.strip()
+
+    itraced.start()
+    (_, waiter), (holder, its) = path_in(itraced, after("mutex"), "comm=request")
+    assert "look_up" in waiter and holder == "holder" and "slow_backend" in its
+    for how in "condition", "pipe", "unix", "tcp":
+        _, (holder, its) = path_in(itraced, after(how), "comm=request")
+        assert holder == "holder" and "crunch" in its
+    for how in "deadlock", "files":
+        assert first_lines(itraced, after(how))[1].startswith("Deadlock: ")
+
+
+def test_a_client_of_redis_waits_for_a_slow_command(guest, itraced):
+    itraced.start()
+    # Debian's server is the same program as its tools.
+    guest.run("""cp /usr/bin/redis-check-rdb /tmp/redis-server
+        systemd-run -q -u victim /tmp/redis-server --save '' --enable-debug-command yes""")
+    try:
+        guest.wait_until("redis-cli debug populate 20000 a-rather-long-prefix")
+        for slow, cause in [("debug sleep 6", "debugCommand"),
+                            (f"keys '*[{'z' * 1000}]'", "keysCommand")]:
+            pid, snapshot = guest.run(f"""redis-cli {slow} >/dev/null & sleep 1.5
+                redis-cli get x >/dev/null & echo $!; wait; itracectl snapshot""").stdout.split()
+            (client, _), (server, its) = path_in(itraced, snapshot, f"pid={pid}")
+            assert (client, server) == ("redis-cli", "redis-server") and cause in its
+    finally:
+        guest.run("systemctl stop victim; rm /tmp/redis-server")
+
+
+def test_a_query_waits_behind_a_row_lock(guest, itraced):
+    itraced.start()
+    cluster = "pg_ctlcluster $(ls /etc/postgresql) main"
+    guest.run(f"{cluster} start")
+    try:
+        pid, snapshot = guest.run("""cd /
+            psql=(setpriv --reuid postgres /usr/lib/postgresql/*/bin/psql -Xq -c)
+            "${psql[@]}" 'create table t as select 1 n'
+            "${psql[@]}" 'update t set n = 2; select pg_sleep(12)' >/dev/null &
+            until "${psql[@]}" 'table pg_stat_activity' | grep PgSleep >/dev/null; do :; done
+            "${psql[@]}" 'update t set n = 3' & echo $!; wait
+            itracectl snapshot; "${psql[@]}" 'drop table t'""").stdout.split()
+    finally:
+        guest.run(f"{cluster} stop")
+    (client, _), (_, backend), (_, holder) = path_in(itraced, snapshot, f"pid={pid}")
+    assert client == "psql" and "XactLockTableWait" in backend and "pg_sleep" in holder

@@ -192,3 +192,24 @@ def test_it_is_bounded_by_age_and_can_be_turned_off(start_daemon, scratch):
     daemon.snapshot("--last", "1min")
     assert [path.stat().st_size for path in segment.parent.iterdir()] == [size]
     assert not analysts(daemon)
+
+
+def test_a_thread_that_is_left_out_leaves_no_names(past, daemon):
+    snapshot = daemon.snapshot("--last", "5min", "comm=request")
+    content = (Path(snapshot["path"]) / "history.pb").read_bytes()
+    assert b"look_up" in content and b"slow_backend" not in content and b"holder" not in content
+
+
+def test_a_disk_that_others_have_filled_does_not_cost_the_past(start_daemon, scratch):
+    daemon = start_daemon(CONFIG)
+    for name in "first", "second", "third":
+        toil(worker(scratch, name), 0.6)
+        daemon.stop()
+        daemon.start()
+    daemon.reload(CONFIG + '[store]\nkeep_free = "1000T"\n')
+    for _ in range(3):
+        toil(scratch / "first", 0.3)
+        daemon.ctl("snapshot", "--last", "1min", check=False)
+    assert any("long history is not" in warning for warning in daemon.status()["warnings"])
+    daemon.reload(CONFIG)
+    assert weight_in(daemon.snapshot("--last", "5min"), "work_of_third") > 150

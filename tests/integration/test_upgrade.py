@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import BIN, ROOT, Daemon, perf_script, run, wait_for
+from harness import BASE_CONFIG, BIN, ROOT, Daemon, perf_script, run, wait_for
 from subjects import ROOMY, assert_worked, build, event_ids, finish, launch, triggered
 
 RELEASES = ["c5129d0"]
@@ -27,6 +27,7 @@ def old(release, scratch):
         pytest.skip("recording every CPU needs root")
     daemon = Daemon(scratch / "daemon", ROOMY)
     daemon.programs = release
+    daemon.config.write_text(BASE_CONFIG.replace("[history]\nenabled = false\n", ""))
     try:
         yield daemon.start()
     finally:

@@ -1,4 +1,4 @@
-// itracectl snapshot, list, get, delete, pin and unpin
+// itracectl snapshot, list, pin and unpin
 #include <fmt/core.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -193,22 +193,6 @@ Result<int> list(const Invocation& given) {
   });
 }
 
-Result<int> get(const Invocation& given) {
-  if (given.globals.hosts.size() > 1) return wrong_usage("get takes one --host");
-  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
-    ITRACE_TRY(saved, download_to_file(client, given.value("ID"), given.value("--output")));
-    if (names_stdout(saved.file)) return Report{};
-    return Report{
-        .text = printable(fmt::format("Saved {} as {} ({}).", saved.id, saved.file,
-                                      format_size(saved.bytes))) +
-                "\n",
-        .json =
-            fmt::format(R"({{"id": {}, "file": {}, "total_bytes": "{}", "sha256": "{}"}})",
-                        json_string(saved.id), json_string(saved.file), saved.bytes, saved.sha256) +
-            "\n"};
-  });
-}
-
 Result<int> pin(bool pinned, const Invocation& given) {
   return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
     ITRACE_TRY(snapshot, client.pin(given.value("ID"), pinned));
@@ -262,21 +246,6 @@ Examples:
                   {"--group", "", "One line for each bug, with the crashes that were not kept"},
                   match_option("Only those of these processes")},
       .run = list};
-}
-
-Command get_command() {
-  return {
-      .name = "get",
-      .summary = "Fetch a snapshot as one .itrace file, which can be read on any machine",
-      .details =
-          R"(The file is checked against the daemon's SHA-256. An interrupted download leaves FILE.part, and
-the same command continues it. A snapshot holds other processes' stack memory: mind who gets it.)",
-      .options = {id_option(),
-                  {.names = "-o,--output",
-                   .value_name = "FILE",
-                   .help = "The file to write, a folder for ID.itrace, or - for stdout",
-                   .required = true}},
-      .run = get};
 }
 
 Command pin_command() {

@@ -79,9 +79,8 @@ int run() {
   open_files_through(ask_for);
   decode::SymbolCache cache;
   while (const auto file = receive_file()) {
-    const Result<> done =
-        confined.and_then([&] { return answer(file->get(), cache); })
-            .and_then([&](const std::string& content) { return put(content, file->get()); });
+    if (!confined) return say(kUnfit, confined.error().describe()) ? 1 : 2;
+    const Result<> done = answer(file->get(), cache).and_then([&](const std::string& content) { return put(content, file->get()); });
     ::malloc_trim(0);
     if (!(done ? say(kAnswer) : say(kRefusal, done.error().describe()))) break;
   }

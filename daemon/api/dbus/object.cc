@@ -165,7 +165,7 @@ BusInterface BusObject::interface() {
               unary("RemoveTrigger", Role::kAdminister, {name}, {}, &Service::remove_trigger),
               streaming("Watch", Role::kRead, {}, &Service::watch),
           },
-      .signals = {{"SnapshotCreated", {id}}, {"SnapshotAnalysed", {id, {"s", "signature"}}}},
+      .signals = {{"SnapshotCreated", {id}}, {"SnapshotAnalysed", {id}}},
       .properties = {
           {{"s", "Version"}, [](sdbus::Message& to) { to << kVersion; }},
           {{"s", "State"}, [this](sdbus::Message& to) { to << properties_.state; }},
@@ -212,7 +212,7 @@ void BusObject::on_event(const v1::Event& event) {
     bus_->emit("SnapshotCreated", [&](sdbus::Message& to) { to << event.snapshot().id(); });
   } else if (event.kind() == "snapshot_analysed") {
     bus_->emit("SnapshotAnalysed",
-               [&](sdbus::Message& to) { to << event.snapshot().id() << event.bug().signature(); });
+               [&](sdbus::Message& to) { to << event.snapshot().id(); });
   }
   update_properties();
 }

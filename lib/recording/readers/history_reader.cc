@@ -7,7 +7,7 @@
 
 #include "itrace/v1/history.pb.h"
 #include "lib/base/scratch.h"
-#include "lib/base/text.h"
+#include "lib/recording/readers/named_stacks.h"
 #include "lib/snapshot/kinds.h"
 #include "lib/snapshot/manifest.h"
 
@@ -35,18 +35,7 @@ class HistoryReader {
 
   void add(const Part& part, const Program& program) {
     Process& process = process_of(part, program.process());
-    std::vector<const NamedFrame*> frames;
-    for (const v1::History::Frame& frame : program.frames())
-      frames.push_back(frame_of(program, frame));
-    std::vector<const NamedStack*> stacks;
-    for (const v1::History::Stack& stack : program.stacks()) {
-      NamedStack& made = recording_.named_stacks.emplace_back();
-      made.incomplete = stack.incomplete();
-      for (const std::uint32_t frame : stack.frames()) {
-        if (frame < frames.size()) made.frames.push_back(frames[frame]);
-      }
-      stacks.push_back(&made);
-    }
+    const std::vector<const NamedStack*> stacks = stacks_.read(program);
     for (const v1::History::Sample& stored : program.samples()) {
       if (stored.stack() >= stacks.size()) continue;
       Sample sample;
@@ -55,6 +44,7 @@ class HistoryReader {
       sample.event = &event_of(stored.event());
       sample.cpu = static_cast<std::int32_t>(stored.cpu());
       sample.named = stacks[stored.stack()];
+      sample.coarse = true;
       sample.in_kernel = !sample.named->frames.empty() && sample.named->frames.front()->kernel;
       if (sample.event->profile) {
         sample.period = part.period_ns();
@@ -135,40 +125,13 @@ class HistoryReader {
                : recording_.events.emplace_back(EventType{name, clock, clock, 0});
   }
 
-  const NamedFrame* frame_of(const Program& program, const v1::History::Frame& stored) {
-    const auto text = [&](std::uint32_t number) {
-      return number - 1 < static_cast<std::uint32_t>(program.texts_size())
-                 ? program.texts(static_cast<int>(number - 1))
-                 : "";
-    };
-    const std::string module = text(stored.module());
-    const std::string file = printable(text(stored.file()));
-    const NamedFrame*& frame =
-        frames_[{stored.function(), module, file, stored.line(), stored.interpreter()}];
-    if (frame != nullptr) return frame;
-    const Segment*& segment = modules_[module];
-    if (segment == nullptr && !module.empty()) {
-      const CodeFile& code =
-          recording_.files.emplace_back(static_cast<std::uint32_t>(recording_.files.size()), module,
-                                        "", std::vector<CodeFile::Candidate>{});
-      segment = &recording_.arena.segments.emplace_back(Segment{0, 0, 0, &code, true});
-    }
-    return frame = &recording_.named_frames.emplace_back(NamedFrame{
-               static_cast<std::uint32_t>(recording_.named_frames.size()), stored.function(), file,
-               static_cast<int>(stored.line() & INT_MAX), stored.language(), segment,
-               stored.kernel(), stored.runtime(), stored.interpreter(), stored.interpreted()});
-  }
-
   v1::Details& details_;
   Recording& recording_;
   const std::size_t first_own_thread_ = recording_.threads.size();
   std::multimap<std::int32_t, Process*> of_the_rings_;
   std::map<std::tuple<std::string, std::int32_t, std::uint64_t>, Process*> processes_;
   std::map<std::pair<const Process*, std::int32_t>, Thread*> threads_;
-  std::map<std::string, const Segment*> modules_;
-  std::map<std::tuple<std::string, std::string, std::string, std::uint32_t, bool>,
-           const NamedFrame*>
-      frames_;
+  NamedStackReader stacks_{recording_};
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "lib/perf/record.h"
 #include "lib/recording/readers/history_reader.h"
 #include "lib/recording/readers/perf_reader.h"
+#include "lib/recording/readers/redacted_reader.h"
 #include "lib/snapshot/kinds.h"
 #include "lib/snapshot/manifest.h"
 
@@ -241,8 +242,11 @@ Result<> read_snapshot(const std::shared_ptr<const v1::Snapshot>& manifest,
   const Bytes file = mapping.bytes();
   recording.storage.push_back(std::make_shared<Mapping>(std::move(mapping)));
 
-  SavedCodeFinder finder{*manifest, folder};
-  ITRACE_CHECK(read_perf_data(file, {}, finder, recording));
+  // Only a trace needs the code that a redacted snapshot lacks.
+  const std::unique_ptr<CodeFinder> finder =
+      manifest->redacted() ? machine_code_finder(folder)
+                           : std::make_unique<SavedCodeFinder>(*manifest, folder);
+  ITRACE_CHECK(read_perf_data(file, {}, *finder, recording));
   // The manifest has the losses that the file's own records tell of, and more.
   std::erase_if(recording.losses, [](const Loss& loss) { return loss.source != "file"; });
   if (file.size() < manifest->perf_data_bytes() && recording.losses.empty()) {
@@ -256,6 +260,7 @@ Result<> read_snapshot(const std::shared_ptr<const v1::Snapshot>& manifest,
   const auto details = std::make_shared<v1::Details>();
   recording.details = details;
   add_details(manifest->trigger(), folder, details.get(), recording);
+  if (manifest->redacted()) ITRACE_CHECK(add_redacted(*manifest, folder, recording));
   add_long_history(*manifest, folder, *details, recording);
   recording.manifest = manifest;
   recording.folder = folder;

@@ -99,6 +99,11 @@ class Guest:
         self._send("systemctl reboot", 60)
         self._await_boot()
 
+    def reset(self) -> None:
+        """Restarts at once, with no shutdown. What is only in the page cache is lost."""
+        self._send("echo b >/proc/sysrq-trigger", 60)
+        self._await_boot()
+
     def start(self) -> None:
         shutil.rmtree(self._jobs, ignore_errors=True)
         self._jobs.mkdir()

@@ -19,9 +19,9 @@ T = TypeVar("T")
 
 CONFIG = "/etc/itraced/conf.d/test.toml"
 # Read before CONFIG. Samples come by the wall clock, so at the default rate they would take much
-# of an emulated CPU's time, and a ring would hold too little of a test.
+# of an emulated CPU's time, and a ring would hold too little of a test. So would the long history.
 BASE_CONFIG = "/etc/itraced/conf.d/base.toml"
-BASE_SETTINGS = 'memory_limit = "10%"\n[sampling]\nfrequency = 29\n'
+BASE_SETTINGS = 'memory_limit = "10%"\n[sampling]\nfrequency = 29\n[history]\nenabled = false\n'
 UNIT_DROP_IN = "/run/systemd/system/itraced.service.d/test.conf"
 # The number of open PT events, whoever holds them.
 PT_EVENTS = "/sys/module/pt_model/refcnt"
@@ -176,7 +176,7 @@ class Service:
         """Stops recording, forgets configuration and snapshots, and returns the log since then."""
         return self.guest.run(f"""systemctl stop itraced itraced.socket itraced-keeper
             if rm /run/systemd/system/itraced*.d/test.conf; then systemctl daemon-reload; fi
-            rm -rf {CONFIG} /var/lib/itraced/snapshots/*
+            rm -rf {CONFIG} /var/lib/itraced/{{snapshots/*,history,bugs}}
             journalctl --sync
             journalctl -q -u itraced -u itraced-keeper -o short-monotonic \\
               --cursor-file=/var/tmp/cursor""").stdout

@@ -126,7 +126,7 @@ TEST(Config, AnErrorNamesTheFileTheLineAndTheFix) {
       {"[pt]\nbufer_per_cpu = '4M'", ":2: pt.bufer_per_cpu", "did you mean \"buffer_per_cpu\"?"},
       {"\n[samplng]", ":2: samplng: unknown table", "did you mean \"sampling\"?"},
       {"[pt]\n\nmemory_limit = '1%'", ":3: pt.memory_limit", "it belongs above the first table"},
-      {"frequency = 9", ":1: frequency", "it belongs under [sampling]"},
+      {"frequency = 9", ":1: frequency", "it belongs under [sampling] or under [history]"},
       {"[pt]\nbuffer_per_cpu = '3M'", ":2: ", "use \"2M\" or \"4M\""},
       {"[pt]\nbuffer_per_cpu = 4M # x", ":2: ", "put the value in quotes: buffer_per_cpu = \"4M\""},
       {"[pt]\ncpus = “all”", ":2: ", R"(write key = "value", or key = ["one", "two"])"},

@@ -152,6 +152,19 @@ TEST_F(StoreTest, ACrashLoopEvictsOnlyItsOwnAndLeavesRoom) {
   EXPECT_THAT(removed, Contains("loop-2"));
 }
 
+TEST_F(StoreTest, ACrashLoopSparesTheFirstSnapshotOfEachBugOfItsService) {
+  limit(16 * kMiB);
+  for (int count = 1; count <= 40; ++count) {
+    const std::string id = fmt::format("loop-{}", count);
+    must(add(id));
+    v1::Analysis analysis;
+    analysis.set_signature(count == 5 || count == 6 ? "1-bbbbbbbbbbbb" : "1-aaaaaaaaaaaa");
+    ASSERT_TRUE(store->annotate(id, analysis));
+  }
+  EXPECT_THAT(ids(), IsSupersetOf({"loop-1", "loop-5", "loop-40"}));
+  EXPECT_THAT(removed, IsSupersetOf({"loop-4", "loop-6"}));
+}
+
 TEST_F(StoreTest, AFirstCrashFindsRoomInAFullStore) {
   limit(8 * kMiB);
   for (int count = 1; count <= 9; ++count) must(add(fmt::format("loop-{}", count)));
