@@ -218,6 +218,15 @@ struct task_struct {
   struct css_set* cgroups;
 } KERNEL_TYPE;
 
+struct hrtimer {
+  void* base;
+} KERNEL_TYPE;
+
+struct hw_perf_event {
+  struct hrtimer hrtimer;
+  __u64 sample_period;
+} KERNEL_TYPE;
+
 // These two have the layout that programs know.
 struct signal_info {
   int signal;
@@ -277,6 +286,13 @@ static __always_inline __u64 kernel_word(__u64 address) {
   __u64 word = 0;
   bpf_probe_read_kernel(&word, sizeof word, (void*)address);
   return word;
+}
+
+// If the timer is no perf event's, this is whatever lies behind it.
+static __always_inline __u64 period_of_timer(__u64 timer) {
+  struct hw_perf_event* event = 0;
+  event = (struct hw_perf_event*)(timer - bpf_core_field_offset(event->hrtimer));
+  return BPF_CORE_READ(event, sample_period);
 }
 
 #define USER_REGISTER(task, name) \

@@ -11,8 +11,9 @@ enum {
   kWritable = 2,
   kExecutable = 4,
   kShared = 8,
-  // VM_PFNMAP, VM_IO, VM_HUGETLB and VM_DONTDUMP.
-  kNeverDumped = 0x400 | 0x4000 | 0x400000 | 0x4000000,
+  kDontDump = 0x4000000,
+  // Also VM_PFNMAP, VM_IO and VM_HUGETLB.
+  kNeverDumped = kDontDump | 0x400 | 0x4000 | 0x400000,
 };
 enum { kDumpsSharedMemory = 1 << 3 };
 

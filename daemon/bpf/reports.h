@@ -10,6 +10,14 @@ struct dump_report {
   __u32 uid;       // The effective one.
 };
 
+// A mapping that no core dump would have, within reach of a copy of the thread's stack. It is told
+// from a dump_report by its size, and repeated after kUndumpedRepeatNs if it is still met.
+struct undumped_report {
+  __u64 start;
+  __u64 end;
+};
+static const __u64 kUndumpedRepeatNs = 1000000000;
+
 // A signal that dumps core or is a fault, on its way to the thread; or else an OOM kill.
 struct crash_report {
   __s32 oom_victim;  // One of its threads. Zero for a signal.

@@ -2,15 +2,6 @@
 // Adds the records of runtime_records.h to each sample.
 #include "daemon/bpf/runtimes.bpf.h"
 
-struct hrtimer {
-  void* base;
-} KERNEL_TYPE;
-
-struct hw_perf_event {
-  struct hrtimer hrtimer;
-  __u64 sample_period;
-} KERNEL_TYPE;
-
 struct cpu {
   __u64 written;
   struct work work;
@@ -48,9 +39,7 @@ int before_sample(struct bpf_raw_tracepoint_args* context) {
   const struct runtime_settings* wanted = entry_of(&settings, 0);
   struct task_struct* task = bpf_get_current_task_btf();
   if (!wanted || !wanted->epochs.bytes || !task->mm || (task->flags & kKernelThread)) return 0;
-  struct hw_perf_event* event = 0;
-  event = (struct hw_perf_event*)(context->args[0] - bpf_core_field_offset(event->hrtimer));
-  if (BPF_CORE_READ(event, sample_period) != wanted->period_ns) return 0;
+  if (period_of_timer(context->args[0]) != wanted->period_ns) return 0;
 
   struct cpu* cpu = entry_of(&cpus, 0);
   struct plain* plain = entry_of(&plains, (__u32)task->pid % kPlainSlots);

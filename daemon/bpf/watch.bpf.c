@@ -7,7 +7,7 @@
 //
 // Only raw tracepoints are used, since a program on a classic one can silence other tools' events,
 // and be silenced by theirs.
-#include "daemon/bpf/kernel.bpf.h"
+#include "daemon/bpf/memory.bpf.h"
 #include "daemon/bpf/reports.h"
 
 // A process that keeps changing its mind must not fill the ring.
@@ -27,6 +27,13 @@ struct {
   __type(key, int);
   __type(value, struct reported);
 } reported SEC(".maps");
+
+struct undumped {
+  __u64 process;
+  struct undumped_report range;
+};
+
+MAP(undumped_since, BPF_MAP_TYPE_LRU_HASH, 4096, struct undumped, __u64);
 
 RINGS(dump_rings);
 RINGS(notice_rings);
@@ -61,10 +68,48 @@ static __always_inline void look(void* context, int report_anyway) {
   }
 }
 
+static __always_inline void report_undumped(void* context, struct task_struct* task, __u64 start,
+                                            __u64 end) {
+  struct undumped key = {mix(mix(task->group_leader->start_time, (__u32)task->tgid), task->self_exec_id),
+                         {start, end}};
+  const __u64 now = bpf_ktime_get_ns();
+  const __u64* last = bpf_map_lookup_elem(&undumped_since, &key);
+  if (last && now - *last < kUndumpedRepeatNs) return;
+  if (!bpf_perf_event_output(context, &dump_rings, BPF_F_CURRENT_CPU, &key.range, sizeof key.range))
+    bpf_map_update_elem(&undumped_since, &key, &now, BPF_ANY);
+}
+
+// The kernel copies upwards from the stack pointer until it faults, through any mapping.
+static __always_inline void look_above_stack(void* context) {
+  enum { kLargestCopy = 65536, kMostMappings = 4, kAccessible = 7 };
+  struct task_struct* task = bpf_get_current_task_btf();
+  struct mm_struct* mm = task->mm;
+  if (!bpf_core_field_exists(mm->mm_mt) || !mm || (task->flags & kKernelThread)) return;
+  const __u64 sp = USER_REGISTER(task, sp);
+  __u64 address = sp;
+#pragma nounroll
+  for (int count = 0; count < kMostMappings; ++count) {
+    struct area area = {};
+    if (!find_area((__u64)BPF_CORE_READ(mm, mm_mt.ma_root), address, &area)) break;
+    const __u64 flags = BPF_CORE_READ((struct vm_area_struct*)area.mapping, vm_flags);
+    if (!(flags & kAccessible)) return;
+    if (flags & kDontDump) return report_undumped(context, task, area.first, area.last + 1);
+    address = area.last + 1;
+    // The main thread's copy is cut below its arguments.
+    if (address - sp >= kLargestCopy || (sp <= mm->start_stack && mm->start_stack < address))
+      return;
+  }
+  // What lies further up is not known.
+  if (address != sp) report_undumped(context, task, address, address + kLargestCopy);
+}
+
 // The sampling clock is such a timer, so this runs just before each sample.
 SEC("raw_tp/hrtimer_expire_entry")
-int before_sample(void* context) {
+int before_sample(struct bpf_raw_tracepoint_args* context) {
+  enum { kShortestPeriodNs = 10000, kLongestPeriodNs = 1000000000 };
   look(context, 0);
+  const __u64 period = period_of_timer(context->args[0]);
+  if (period >= kShortestPeriodNs && period <= kLongestPeriodNs) look_above_stack(context);
   return 0;
 }
 
@@ -106,6 +151,7 @@ int at_signal(struct bpf_raw_tracepoint_args* context) {
   const int fatal = handler == kDefault && dumps_core(signal);
   look(context, fatal);
   if (!fatal && (handler <= kIgnore || !is_fault(signal))) return 0;
+  look_above_stack(context);
 
   struct signal_info info = {};
   bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]);
@@ -132,6 +178,7 @@ int at_oom_kill(struct bpf_raw_tracepoint_args* context) {
 SEC("uprobe")
 int at_probe(void* context) {
   look(context, 0);
+  look_above_stack(context);
   return 1;
 }
 

@@ -32,7 +32,12 @@ v1::Analysis without_stack(const v1::Trigger& trigger, const Error& failure) {
 }  // namespace
 
 Sorter::Sorter(Loop& loop, Store& store, BugLedger& ledger)
-    : store_(store), ledger_(ledger), inbox_(loop), save_timer_(loop), rest_timer_(loop), look_timer_(loop) {
+    : store_(store),
+      ledger_(ledger),
+      inbox_(loop),
+      save_timer_(loop),
+      rest_timer_(loop),
+      look_timer_(loop) {
   if (const auto content = read_file(store.path() + "/bugs", kLargestLedger)) {
     state::BugLedger saved;
     if (!saved.ParseFromString(*content))

@@ -36,16 +36,16 @@ void forget_unused(History::Program& program) {
   for (auto name = names.begin(); name != names.end();)
     name = threads.contains(name->first) ? std::next(name) : names.erase(name);
   std::set<std::uint32_t> frames;
-  for (std::uint32_t place = 0; History::Stack& stack : *program.mutable_stacks()) {
+  for (std::uint32_t place = 0; History::Stack & stack : *program.mutable_stacks()) {
     if (!stacks.contains(place++)) stack.Clear();
     frames.insert(stack.frames().begin(), stack.frames().end());
   }
   std::set<std::uint32_t> texts;
-  for (std::uint32_t place = 0; History::Frame& frame : *program.mutable_frames()) {
+  for (std::uint32_t place = 0; History::Frame & frame : *program.mutable_frames()) {
     if (!frames.contains(place++)) frame.Clear();
     texts.insert({frame.module(), frame.file()});
   }
-  for (std::uint32_t number = 1; std::string& text : *program.mutable_texts()) {
+  for (std::uint32_t number = 1; std::string & text : *program.mutable_texts()) {
     if (!texts.contains(number++)) text.clear();
   }
 }

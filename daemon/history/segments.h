@@ -50,8 +50,8 @@ class Segments {
 
   Store& store_;
   const std::string folder_;
-  UniqueFd file_;  // The last segment, while it is being added to.
-  bool had_room_ = false;  // For the latest part.
+  UniqueFd file_;             // The last segment, while it is being added to.
+  bool had_room_ = false;     // For the latest part.
   mutable std::mutex mutex_;  // For changes to the rest.
   std::deque<Segment> segments_;
 };

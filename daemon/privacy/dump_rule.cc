@@ -46,6 +46,11 @@ Dumpable DumpRule::judge(const Process* process, std::int32_t tid, std::uint64_t
   return verdict == Dumpable::kOwner || is_exception(*process, tid) ? Dumpable::kOwner : verdict;
 }
 
+std::uint64_t DumpRule::room_above(const Process& process, std::int32_t tid, std::uint64_t time_ns,
+                                   std::uint64_t sp) {
+  return is_exception(process, tid) ? UINT64_MAX : process.undumped.room_above(sp, time_ns);
+}
+
 const char* DumpRule::objection(const Process* process, std::int32_t tid, std::uint64_t time_ns,
                                 Dumpable seen) {
   const Dumpable verdict = judge(process, tid, time_ns, seen);

@@ -26,6 +26,9 @@ class DumpRule {
   // Why the memory must be left out, or null if it may be saved.
   const char* objection(const Process* process, std::int32_t tid, std::uint64_t time_ns,
                         Dumpable seen = Dumpable::kOwner);
+  // How much of a stack copy from `sp` lies below the first mapping that is MADV_DONTDUMP.
+  std::uint64_t room_above(const Process& process, std::int32_t tid, std::uint64_t time_ns,
+                           std::uint64_t sp);
   // Whether memory for root alone has met no objection.
   bool root_only() const { return root_only_; }
 

@@ -97,9 +97,11 @@ PrivacyGuard::Cleared PrivacyGuard::clear(const perf_event_attr& attr, Bytes rec
             why};
   }
   const ThreadState state{parts.registers_abi, parts.registers, parts.stack};
-  const std::size_t kept = in_kernel(record) && may_be_in_exec(state, origin, processes_)
-                               ? 0
-                               : below_arguments(state).size();
+  std::size_t kept = in_kernel(record) && may_be_in_exec(state, origin, processes_)
+                         ? 0
+                         : below_arguments(state).size();
+  if (process != nullptr)
+    kept = std::min(kept, dump_rule_.room_above(*process, origin.tid, origin.time, state.sp()));
   if (kept == parts.stack.size()) return {{origin.time, record}};
   return {{origin.time, record, static_cast<std::uint32_t>(parts.stack_field),
            static_cast<std::uint32_t>(kept)}};

@@ -63,6 +63,12 @@ void save_process(const Process& process, state::Process& saved) {
   if (process.cgroup) identity.set_cgroup(*process.cgroup);
   // Only a crash needs it, and an exited process has had its chance.
   if (process.command_line && process.end_ns == 0) identity.set_command_line(*process.command_line);
+  for (const UndumpedMemory::Range& range : process.undumped.ranges()) {
+    state::Identity::Undumped& added = *identity.add_undumped();
+    added.set_start(range.start);
+    added.set_end(range.end);
+    added.set_until_ns(range.until_ns);
+  }
   saved.set_parent_pid(process.parent_pid);
   saved.set_start_ns(process.start_ns);
   saved.set_end_ns(process.end_ns);

@@ -22,10 +22,19 @@ DumpReports DumpReports::peek(const std::vector<Group*>& groups) {
       const auto parts = parse_sample(event.spec().attr, record);
       newest = origin.time;
       if (!parts || origin.pid <= 0) return;
-      const auto report = load<dump_report>(parts->raw, 0);
       state::Identity& identity = found.reports.emplace_back();
       identity.set_pid(origin.pid);
       identity.set_time_ns(origin.time);
+      if (parts->raw.size() >= sizeof(undumped_report)) {
+        const auto range = load<undumped_report>(parts->raw, 0);
+        state::Identity::Undumped& undumped = *identity.add_undumped();
+        undumped.set_start(range.start);
+        undumped.set_end(range.end);
+        // The watch has another clock, and its look comes a moment before the copy.
+        undumped.set_until_ns(origin.time + 2 * kUndumpedRepeatNs);
+        return;
+      }
+      const auto report = load<dump_report>(parts->raw, 0);
       identity.set_reported_dumpable(report.dumpable);
       identity.set_uid(report.uid);
     });
@@ -43,7 +52,7 @@ std::vector<state::Identity> DumpReports::users_of_heirs(const ProcessSet& proce
   std::uint64_t earliest = UINT64_MAX;
   for (const state::Identity& report : reports) {
     const Process* process = processes.at(report.pid(), report.time_ns());
-    if (process == nullptr || process->uid == report.uid()) continue;
+    if (process == nullptr || !report.has_uid() || process->uid == report.uid()) continue;
     changed[process] = &report;
     earliest = std::min(earliest, report.time_ns());
   }

@@ -4,6 +4,27 @@
 
 namespace itrace {
 
+void UndumpedMemory::note(const Range& range) {
+  constexpr std::size_t kMostRanges = 64;
+  const auto distance = [&](const Range& known) {
+    return std::max(known.start, range.start) - std::min(known.start, range.start);
+  };
+  const auto nearest = std::ranges::min_element(ranges_, {}, distance);
+  if (nearest == ranges_.end() || (distance(*nearest) != 0 && ranges_.size() < kMostRanges))
+    return ranges_.push_back(range);
+  *nearest = {std::min(nearest->start, range.start), std::max(nearest->end, range.end),
+              std::max(nearest->until_ns, range.until_ns)};
+}
+
+std::uint64_t UndumpedMemory::room_above(std::uint64_t address, std::uint64_t time_ns) const {
+  std::uint64_t room = UINT64_MAX;
+  for (const Range& range : ranges_) {
+    if (address < range.end && time_ns <= range.until_ns)
+      room = std::min(room, range.start - std::min(range.start, address));
+  }
+  return room;
+}
+
 void DumpHistory::note(Dumpable now, std::uint64_t time_ns) {
   const bool never = now != Dumpable::kOwner && now != Dumpable::kRoot;
   never_until_ns = never ? UINT64_MAX : std::min(never_until_ns, time_ns);

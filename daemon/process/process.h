@@ -64,6 +64,25 @@ struct DumpHistory {
   std::uint64_t root_until_ns = 0;
 };
 
+// Memory near a process's stacks that MADV_DONTDUMP has taken out of its core dumps.
+class UndumpedMemory {
+ public:
+  struct Range {
+    std::uint64_t start = 0;
+    std::uint64_t end = 0;
+    std::uint64_t until_ns = 0;
+  };
+
+  // Beyond 64 ranges, the nearest grows to cover the new one.
+  void note(const Range& range);
+  // How much may be kept of a copy that was made from `address` upwards.
+  std::uint64_t room_above(std::uint64_t address, std::uint64_t time_ns) const;
+  const std::vector<Range>& ranges() const { return ranges_; }
+
+ private:
+  std::vector<Range> ranges_;
+};
+
 using SharedText = std::shared_ptr<const std::string>;
 
 // One program in one process: from a fork or exec to the next exec or the exit.
@@ -79,6 +98,7 @@ struct Process {
   std::uint64_t born_ns = 0;
   DumpHistory reported_dumps;  // By the dump watch, which is exact for as long as it runs.
   DumpHistory guessed_dumps;   // From /proc, execs and the parent.
+  UndumpedMemory undumped;
   // As last seen: no record carries them, so they are the parent's until /proc has been read.
   std::optional<std::uint32_t> uid;
   std::uint32_t gid = 0;

@@ -280,7 +280,7 @@ SharedText ProcessTable::cgroup_path(std::uint64_t id) const {
 void ProcessTable::on_identity(const state::Identity& identity) {
   Process* process = set_.at(identity.pid(), identity.time_ns());
   // The watch says a thing once, so it is kept even if the process's own records were lost.
-  if (process == nullptr && identity.has_reported_dumpable()) {
+  if (process == nullptr && (identity.has_reported_dumpable() || !identity.undumped().empty())) {
     process = &running_or_new(identity.pid(), identity.time_ns());
   }
   if (process == nullptr) return;
@@ -290,6 +290,8 @@ void ProcessTable::on_identity(const state::Identity& identity) {
   if (identity.has_guessed_dumpable()) {
     process->guessed_dumps.note(Dumpable{identity.guessed_dumpable()}, identity.time_ns());
   }
+  for (const state::Identity::Undumped& range : identity.undumped())
+    process->undumped.note({range.start(), range.end(), range.until_ns()});
   if (identity.has_uid()) process->uid = identity.uid();
   if (identity.has_gid()) process->gid = identity.gid();
   if (identity.has_namespace_pid()) process->namespace_pid = identity.namespace_pid();
@@ -328,7 +330,10 @@ void ProcessTable::on_scanned(const state::Scan& scan, const state::Process& sca
     if (reborn) start = std::max(start, scanned.born_ns());
     Process program = heir_of(lives ? process : nullptr, pid, start);
     // Reports about it were taken to be about its predecessor.
-    if (process != nullptr) program.reported_dumps = process->reported_dumps;
+    if (process != nullptr) {
+      program.reported_dumps = process->reported_dumps;
+      program.undumped = process->undumped;
+    }
     process = &start_program(std::move(program));
     news_.started.pop_back();
     known.clear();

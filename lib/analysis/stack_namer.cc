@@ -24,14 +24,15 @@ void StackNamer::add(const Sample& sample, bool with_stack) {
                                                  : History::Sample::WAKER);
   added.set_tid(sample.thread->tid);
   added.set_cpu(static_cast<std::uint32_t>(sample.cpu));
-  added.set_offset_ns(static_cast<std::int64_t>(
-      sample.time - inquiry_.recording().manifest->trigger().time_ns()));
+  added.set_offset_ns(
+      static_cast<std::int64_t>(sample.time - inquiry_.recording().manifest->trigger().time_ns()));
   if (!out_.thread_names().contains(sample.thread->tid))
     (*out_.mutable_thread_names())[sample.thread->tid] = bounded(sample.thread->name());
   if (!with_stack) return added.set_stack(number_of({}, End::kNotCopied));
   const decode::Stack& stack = inquiry_.unwinder().unwind(sample);
   if (detail_ == Detail::kPlaces && !sample.event->profile)
-    return added.set_stack(number_of(decode::with_tail_calls(stack.frames, sample, inquiry_.symbols()), stack.end));
+    return added.set_stack(
+        number_of(decode::with_tail_calls(stack.frames, sample, inquiry_.symbols()), stack.end));
   const bool cut = detail_ == Detail::kFunctions && stack.frames.size() > kDeepestStack;
   added.set_stack(cut ? number_of(std::span{stack.frames}.first(kDeepestStack), End::kNotCopied)
                       : number_of(stack.frames, stack.end));
@@ -57,10 +58,12 @@ std::uint32_t StackNamer::number_of(std::span<const StackFrame> frames, End end)
 const StackNamer::Numbers& StackNamer::numbers_of(const StackFrame& frame) {
   const bool exact = detail_ == Detail::kPlaces;
   const bool has_lines = exact || (frame.function != nullptr && !frame.function->language.empty());
-  Numbers& numbers = frames_[{frame.identity(), has_lines ? frame.place.position : 0, frame.interpreter,
-                              exact && frame.tail_call, exact && frame.signal_frame, exact && frame.inferred}];
+  Numbers& numbers =
+      frames_[{frame.identity(), has_lines ? frame.place.position : 0, frame.interpreter,
+               exact && frame.tail_call, exact && frame.signal_frame, exact && frame.inferred}];
   if (!numbers.empty()) return numbers;
-  std::vector<decode::SourceFrame> levels = has_lines ? inquiry_.levels_of(frame) : std::vector<decode::SourceFrame>(1);
+  std::vector<decode::SourceFrame> levels =
+      has_lines ? inquiry_.levels_of(frame) : std::vector<decode::SourceFrame>(1);
   levels.back().function = frame.name();
   History::Frame* added = nullptr;
   for (const decode::SourceFrame& level : levels) {
@@ -68,7 +71,8 @@ const StackNamer::Numbers& StackNamer::numbers_of(const StackFrame& frame) {
       numbers.push_back(static_cast<std::uint32_t>(out_.frames_size()));
       added = out_.add_frames();
     }
-    describe_level(frame, level, exact && &level != &levels.back() ? *added->add_inlined() : *added);
+    describe_level(frame, level,
+                   exact && &level != &levels.back() ? *added->add_inlined() : *added);
   }
   if (exact) describe_place(frame, *out_.mutable_frames()->rbegin());
   return numbers;

@@ -30,7 +30,7 @@ class TraceEncoder final : public FlowSink {
       view_.select(*stretch.thread->process, stretch.end);
       if (view_.code(stretch.ips[0]).empty()) view_.select(*stretch.thread->process, kForever);
       if (!state.enabled) enable(state, stretch);
- state.trace.end = stretch.end;
+      state.trace.end = stretch.end;
     }
     for (std::size_t i = 0; i < stretch.ips.size(); ++i) {
       const bool last = i + 1 == stretch.ips.size();
@@ -74,7 +74,8 @@ class TraceEncoder final : public FlowSink {
 
   void enable(State& state, const Stretch& stretch) {
     if (state.trace.thread == nullptr) {
-      state.trace = {stretch.thread, fmt::format("thread{}.intelpt_trace", stretch.thread->tid), stretch.start};
+      state.trace = {stretch.thread, fmt::format("thread{}.intelpt_trace", stretch.thread->tid),
+                     stretch.start};
       const Segment* code = view_.segment(stretch.ips[0]);
       if (code != nullptr && !ElfLayout::of(code->file->bytes()).is_64_bit) state.mode = ptem_32bit;
     }

@@ -22,7 +22,8 @@ perf_event_attr bare_attr(const perf_event_attr& attr) {
   perf_event_attr bare = is_trace ? base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)
                                   : base_attr(attr.type, attr.config);
   // Without its format, perf cannot read a tracepoint.
-  if (attr.type == PERF_TYPE_TRACEPOINT) bare = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT);
+  if (attr.type == PERF_TYPE_TRACEPOINT)
+    bare = base_attr(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT);
   bare.sample_type |= PERF_SAMPLE_PERIOD;
   bare.context_switch = attr.context_switch;
   return bare;
@@ -63,7 +64,8 @@ Result<std::uint64_t> write_bare_copy(Bytes file, const PerfFileWriter::Host& ho
   const auto visit = [&](const PerfRecord& record) {
     const Bytes whole{record.header(), record.body.data() + record.body.size()};
     if (is_kept_whole(record)) copy.records.push_back({.bytes = whole});
-    if (record.type == PERF_RECORD_SWITCH_CPU_WIDE) copy.switch_event_id = origin_of(whole).event_id;
+    if (record.type == PERF_RECORD_SWITCH_CPU_WIDE)
+      copy.switch_event_id = origin_of(whole).event_id;
     if (record.type != PERF_RECORD_SAMPLE) return true;
     auto head = load<SampleHead>(whole, 0);
     const auto attr = attrs.find(head.event_id);

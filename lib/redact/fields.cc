@@ -19,7 +19,8 @@ void keep_only(const char* fields, google::protobuf::Message& message) {
 }
 
 void trim(v1::SignalDetails& details) {
-  keep_only("access,mapping.mapped,mapping.protection,sender,system_call,system_call_is_32_bit", details);
+  keep_only("access,mapping.mapped,mapping.protection,sender,system_call,system_call_is_32_bit",
+            details);
 }
 
 void trim(v1::Trigger& trigger) {
@@ -27,13 +28,16 @@ void trim(v1::Trigger& trigger) {
       "kind,name,time_ns,pid,tid,namespace_pid,signal,signal_name,signal_code,handled,cpu,comm,exe,"
       "uid,cgroup,unit,user_unit,start_ns,frozen,memory_withheld,signal_details,fault.tid,"
       "fault.time_ns,fault.signal,fault.signal_name,fault.signal_code,fault.signal_details,"
-      "exit_status,out_of_memory,condition,pressure_percent", trigger);
+      "exit_status,out_of_memory,condition,pressure_percent",
+      trigger);
   if (trigger.has_signal_details()) trim(*trigger.mutable_signal_details());
-  if (trigger.fault().has_signal_details()) trim(*trigger.mutable_fault()->mutable_signal_details());
+  if (trigger.fault().has_signal_details())
+    trim(*trigger.mutable_fault()->mutable_signal_details());
 }
 
 void trim(v1::Process& process) {
-  keep_only("pid,parent_pid,comm,exe,uid,cgroup,unit,user_unit,start_ns,end_ns,memory_withheld", process);
+  keep_only("pid,parent_pid,comm,exe,uid,cgroup,unit,user_unit,start_ns,end_ns,memory_withheld",
+            process);
 }
 
 void trim(Wait& wait) {
@@ -42,7 +46,8 @@ void trim(Wait& wait) {
   keep_only(
       "tid,time_ns,start_ns,woken_ns,ongoing,state,place,cause,waker_pid,waker_tid,waker_time_ns,"
       "system_call,object,name,is_lock,has_timeout,is_client,owner_tid,joins,holder_pids,"
-      "unaccepted,owner_has_gone", wait);
+      "unaccepted,owner_has_gone",
+      wait);
 }
 
 // Outside code, an address may be any word of the stack.

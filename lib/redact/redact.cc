@@ -50,7 +50,8 @@ void add_stacks(analysis::Inquiry& inquiry, v1::Redacted& redacted) {
       namers.try_emplace(process, inquiry, StackNamer::Detail::kPlaces, *redacted.add_programs());
     namers.at(process).add(sample);
   };
-  for (const auto* samples : {&recording.samples, &recording.wait_samples, &recording.thread_samples})
+  for (const auto* samples :
+       {&recording.samples, &recording.wait_samples, &recording.thread_samples})
     std::ranges::for_each(*samples, add);
   if (recording.trigger_sample) add(*recording.trigger_sample);
   if (recording.fault_sample) add(*recording.fault_sample);
@@ -61,7 +62,8 @@ Result<> add_traces(const analysis::Inquiry& inquiry, const decode::Filter& subj
                     const OpenBundleFile& open, v1::Redacted& redacted) {
   const Recording& recording = inquiry.recording();
   if (recording.traces.empty()) return {};
-  ITRACE_TRY(traces, decode::write_thread_traces({recording, inquiry.symbols(), subject, {}}, open));
+  ITRACE_TRY(traces,
+             decode::write_thread_traces({recording, inquiry.symbols(), subject, {}}, open));
   redacted.set_trace_origin_ns(decode::trace_origin(recording));
   for (const decode::ThreadTrace& trace : traces) {
     v1::Redacted::Trace& added = *redacted.add_traces();
@@ -75,12 +77,14 @@ Result<> add_traces(const analysis::Inquiry& inquiry, const decode::Filter& subj
 
 // The recording has merged these two files, so they are read again.
 template <typename Message>
-Result<> copy_public_part(const Recording& recording, const char* name, const OpenBundleFile& open) {
+Result<> copy_public_part(const Recording& recording, const char* name,
+                          const OpenBundleFile& open) {
   const auto file = map_regular_file(recording.folder + "/" + name);
   if (!file && file.error().code == ENOENT) return {};
   if (!file) return fail(file.error());
   Message message;
-  if (file->size() > INT_MAX || !message.ParseFromArray(file->bytes().data(), static_cast<int>(file->size())))
+  if (file->size() > INT_MAX ||
+      !message.ParseFromArray(file->bytes().data(), static_cast<int>(file->size())))
     return fail(EBADMSG, std::string{name} + " is damaged");
   message.DiscardUnknownFields();
   return write_file(open, name, public_part(message).SerializeAsString());
@@ -90,19 +94,23 @@ Result<std::uint64_t> copy_perf_data(const Recording& recording, const OpenBundl
   ITRACE_TRY(original, map_regular_file(recording.folder + "/" + kPerfDataName));
   ITRACE_TRY(copy, open(kPerfDataName));
   const v1::Host& host = recording.manifest->host();
-  return write_bare_copy(original.bytes(),
-      {kNoHost, host.kernel_release(), host.architecture(), host.cpuid(), host.cpu_count()}, copy.get());
+  return write_bare_copy(
+      original.bytes(),
+      {kNoHost, host.kernel_release(), host.architecture(), host.cpuid(), host.cpu_count()},
+      copy.get());
 }
 
 }  // namespace
 
 Result<> write_redacted(const Recording& recording, const OpenBundleFile& open) {
-  if (!recording.manifest) return fail(EINVAL, "it is not a snapshot", "give an id or an .itrace file");
+  if (!recording.manifest)
+    return fail(EINVAL, "it is not a snapshot", "give an id or an .itrace file");
   if (recording.redacted) return fail(EINVAL, "it is redacted already", "share it as it is");
   ITRACE_TRY(all, decode::Filter::create(recording));
   const decode::Filter subject = subject_of(recording, all);
   v1::Report report = analysis::make_report(recording, all, {.progress = {}, .discreet = true});
-  const decode::Thread* caller = recording.thread_at(report.calls_thread().tid(), report.calls_end_ns());
+  const decode::Thread* caller =
+      recording.thread_at(report.calls_thread().tid(), report.calls_end_ns());
 
   v1::Redacted redacted;
   *redacted.mutable_findings() = findings_of(report, caller != nullptr && subject.wants(*caller));

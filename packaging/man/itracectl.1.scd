@@ -48,8 +48,10 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 	Convert for another tool. Takes the filters of *show*. With *--off-cpu*,
 	folded stacks are those of waits.
 
-*get* _ID_ *-o* _FILE_
-	Pack a snapshot, with the code that ran, as an _.itrace_ file.
+*get* _ID_ [*--redact*] *-o* _FILE_
+	Pack a snapshot, with the code that ran, as an _.itrace_ file. With *--redact*
+	it has unwound stacks and timing, but no memory, registers, arguments,
+	messages, logs or code, and can go into a public bug report.
 
 *perf* _ID_ *--* _ARGUMENTS_...
 	Run *perf*(1) on a snapshot.

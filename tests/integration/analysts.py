@@ -23,6 +23,7 @@ def analysed(daemon, count, *match):
     """The snapshots, once there are so many and each has its analysis."""
     def ready():
         snapshots = daemon.snapshots(*match)
-        return len(snapshots) >= count and all("analysis" in each for each in snapshots) and snapshots
+        done = len(snapshots) >= count and all("analysis" in each for each in snapshots)
+        return done and snapshots
 
     return wait_for(ready, f"the analysis of {count} crashes")

@@ -171,6 +171,22 @@ def test_a_hung_mount_stalls_nothing_else(start_daemon, scratch):
     wait_for(lambda: not any(map(is_running, children)), "the savers to end")
 
 
+def test_a_program_on_a_mount_that_shuts_out_root_is_saved(start_daemon, scratch):
+    if not os.access("/dev/fuse", os.W_OK):
+        pytest.skip("needs FUSE")
+    program = build(scratch / "program", "private_work")
+    (scratch / "mount").mkdir()
+    daemon = start_daemon(CONFIG)
+    command = ["unshare", "-m", sys.executable, PROGRAMS / "hung_mount.py", scratch / "mount",
+               program, "private"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE):
+        await_copy(daemon, program)
+        wait_for(lambda: "private_work" in functions(take(daemon, "comm=stuck")), "a sample")
+    assert copies(take(daemon, "comm=stuck"), scratch / "mount" / "stuck") == [program.read_bytes()]
+    for pid in savers(daemon):
+        assert "Uid:\t0\t0\t0\t0\nGid:\t0\t0\t0\t0" in Path(f"/proc/{pid}/status").read_text()
+
+
 def test_the_saver_holds_nothing_and_dies_with_the_daemon(start_daemon, scratch):
     program = build(scratch / "brief", "brief_work")
     daemon = start_daemon(CONFIG)

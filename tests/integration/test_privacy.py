@@ -11,7 +11,7 @@ import pytest
 import awkward
 import forge
 from awkward import CONFIG, functions, ready, report
-from harness import BIN, run, wait_for
+from harness import BIN, compile_program, run, wait_for
 from subjects import finish, samples, triggered
 
 SECRET = b"secret-on-the-stack"
@@ -60,6 +60,19 @@ def test_the_rule_holds_for_what_ran_while_the_daemon_was_down(start_daemon, scr
     pid = finish(program, "undumpable")
     snapshot = daemon.start().snapshot()
     assert samples(snapshot, pid) and SECRET not in stored(snapshot)
+
+
+@pytest.mark.parametrize("how", ["inside", "above", "none"])
+def test_a_stack_copy_ends_below_memory_that_is_marked_dontdump(start_daemon, scratch, how):
+    daemon = start_daemon(CONFIG + '[sampling]\nstack_size = "32K"\nbuffer_per_cpu = "32M"\n')
+    pid = finish(compile_program("undumped.c", scratch / "undumped"), how)
+    crash = triggered(daemon, pid)
+    daemon.kill()
+    for snapshot in crash, daemon.start().snapshot(f"pid={pid}"):
+        content = b"".join(path.read_bytes() for path in Path(snapshot["path"]).glob("*.*"))
+        assert (b"kept-from-cores" in content) == (how == "none")
+        assert sum(sample.stack[:2] == ["spin", "call_spin"] for sample in samples(snapshot)) > 50
+    assert {"spin", "call_spin"} <= set(functions(crash))
 
 
 def test_dump_anyway_makes_an_exception_and_status_counts_each_rule(start_daemon, scratch):

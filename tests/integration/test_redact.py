@@ -62,9 +62,11 @@ def test_no_marker_is_left_and_the_answer_is(daemon, planted, scratch, how, own,
     assert os.uname().nodename.encode() + b"\0" not in content(public)
 
     before, after = report(whole), report({"path": public["file"]})
-    assert after["diagnosis"] == [sentence] and after["stack"]["frames"] == before["stack"]["frames"]
+    assert after["diagnosis"] == [sentence]
+    assert after["stack"]["frames"] == before["stack"]["frames"]
     assert show(public).splitlines()[0] == show(whole).splitlines()[0]
-    assert sampled(public) == sampled(whole) and any("toil" in stack[-1] for stack in sampled(public))
+    assert sampled(public) == sampled(whole)
+    assert any("toil" in stack[-1] for stack in sampled(public))
     assert any("redacted" in note for note in after["missing"])
 
 
@@ -98,7 +100,8 @@ def test_a_stall_is_explained_alike_by_show_perf_and_the_exports(daemon, scratch
     public = redacted(daemon, whole, scratch)
     assert b"127.0.0.1" in (Path(whole["path"]) / "details.pb").read_bytes()
     assert b"127.0.0.1" not in content(public) and b"MARK" not in content(public)
-    assert show(public, "comm=request").splitlines()[1] == show(whole, "comm=request").splitlines()[1]
+    told, original = (show(each, "comm=request").splitlines()[1] for each in (public, whole))
+    assert told == original and "crunch" in told
     assert sampled(public) == sampled(whole) and any("größe" in stack for stack in sampled(public))
     assert lines(public["path"], "folded", "--off-cpu", "comm=request")
     for format in "perfetto", "chrome":
@@ -117,8 +120,8 @@ def test_what_cannot_be_redacted_is_refused_and_leaves_no_file(daemon, scratch):
         refused = daemon.ctl("get", source, "--redact", "-o", scratch / "out", check=False)
         assert refused.returncode == 1 and complaint in refused.stderr
         assert not (scratch / "out").exists()
-    piped = subprocess.run([BIN / "itracectl", "--socket", daemon.socket, "get", "latest", "--redact",
-                            "-o", "-"], check=True, capture_output=True).stdout
+    piped = subprocess.run([BIN / "itracectl", "--socket", daemon.socket, "get", "latest",
+                            "--redact", "-o", "-"], check=True, capture_output=True).stdout
     shown = subprocess.run([BIN / "itracectl", "--json", "show", "-"], input=piped, check=True,
                            capture_output=True).stdout
     assert json.loads(shown)["hostname"] == "redacted"

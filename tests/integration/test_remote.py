@@ -140,8 +140,8 @@ def test_each_call_needs_its_role(remote):
         taken = rpc.TakeSnapshot()
         assert taken.id and not taken.processes and not taken.code
     needs = {"take": ["TakeSnapshot"],
-             "read": ["ListSnapshots", "ListBugs", "GetSnapshot", "DownloadSnapshot", "ListTriggers",
-                      "Watch"],
+             "read": ["ListSnapshots", "ListBugs", "GetSnapshot", "DownloadSnapshot",
+                      "ListTriggers", "Watch"],
              "administer": ["DeleteSnapshot", "PinSnapshot", "Pause", "Resume", "Lend",
                             "AddTrigger", "RemoveTrigger"]}
     for role, name in (("take", "viewer"), ("read", "alarm"), ("administer", "oncall")):

@@ -21,9 +21,11 @@ Report saved_as(const Downloaded& saved) {
   if (names_stdout(saved.file)) return {};
   const std::string sum = saved.sha256.empty() ? "" : R"(, "sha256": )" + json_string(saved.sha256);
   return {.text = printable(fmt::format("Saved {} as {} ({}).", saved.id, saved.file,
-                                        format_size(saved.bytes))) + "\n",
+                                        format_size(saved.bytes))) +
+                  "\n",
           .json = fmt::format(R"({{"id": {}, "file": {}, "total_bytes": "{}"{}}})",
-                              json_string(saved.id), json_string(saved.file), saved.bytes, sum) + "\n"};
+                              json_string(saved.id), json_string(saved.file), saved.bytes, sum) +
+                  "\n"};
 }
 
 Result<> write_archive(int folder, int fd) {
@@ -41,18 +43,19 @@ Result<> write_redacted(const decode::Recording& recording, ExportTarget& target
   ITRACE_TRY(scratch, ScratchFolder::create());
   ITRACE_TRY(folder, open_file(scratch->path(), O_RDONLY | O_DIRECTORY));
   Deputy::Orders orders = orders_to_read(recording);
-  orders.tasks = {
-      [&](const std::string& name) -> Result<UniqueFd> {
-        if (name != base_name(name)) return fail(EINVAL, "that is no file of a snapshot");
-        return open_at(folder.get(), name, O_WRONLY | O_CREAT | O_APPEND, 0600);
-      },
-      [&](const std::string& /*none*/) -> Result<UniqueFd> {
-        ITRACE_CHECK(write_archive(folder.get(), target.fd()));
-        return target.commit().map([] { return UniqueFd{}; });
-      }};
+  orders.tasks = {[&](const std::string& name) -> Result<UniqueFd> {
+                    if (name != base_name(name))
+                      return fail(EINVAL, "that is no file of a snapshot");
+                    return open_at(folder.get(), name, O_WRONLY | O_CREAT | O_APPEND, 0600);
+                  },
+                  [&](const std::string& /*none*/) -> Result<UniqueFd> {
+                    ITRACE_CHECK(write_archive(folder.get(), target.fd()));
+                    return target.commit().map([] { return UniqueFd{}; });
+                  }};
   orders.clean_up = [&] { target.discard(); };
   ITRACE_TRY(deputy, Deputy::appoint(std::move(orders)));
-  ITRACE_CHECK(redact::write_redacted(recording, [&](const std::string& name) { return deputy->run(kOpen, name); }));
+  ITRACE_CHECK(redact::write_redacted(
+      recording, [&](const std::string& name) { return deputy->run(kOpen, name); }));
   ITRACE_CHECK(deputy->run(kCommit));
   return {};
 }

@@ -80,7 +80,9 @@ int run() {
   decode::SymbolCache cache;
   while (const auto file = receive_file()) {
     if (!confined) return say(kUnfit, confined.error().describe()) ? 1 : 2;
-    const Result<> done = answer(file->get(), cache).and_then([&](const std::string& content) { return put(content, file->get()); });
+    const Result<> done = answer(file->get(), cache).and_then([&](const std::string& content) {
+      return put(content, file->get());
+    });
     ::malloc_trim(0);
     if (!(done ? say(kAnswer) : say(kRefusal, done.error().describe()))) break;
   }

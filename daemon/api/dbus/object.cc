@@ -211,8 +211,7 @@ void BusObject::on_event(const v1::Event& event) {
   if (event.kind() == "snapshot_created") {
     bus_->emit("SnapshotCreated", [&](sdbus::Message& to) { to << event.snapshot().id(); });
   } else if (event.kind() == "snapshot_analysed") {
-    bus_->emit("SnapshotAnalysed",
-               [&](sdbus::Message& to) { to << event.snapshot().id(); });
+    bus_->emit("SnapshotAnalysed", [&](sdbus::Message& to) { to << event.snapshot().id(); });
   }
   update_properties();
 }

@@ -126,6 +126,14 @@ Result<Located> verify(const Result<UniqueFd>& pinned, const Order& order, bool 
   return std::move(found);
 }
 
+// Such a mount tells a stranger nothing but that it is FUSE.
+bool shuts_us_out(const Result<UniqueFd>& pinned) {
+  struct stat status {};
+  struct statfs system {};
+  return pinned && ::fstat(pinned->get(), &status) != 0 && errno == EACCES &&
+         ::fstatfs(pinned->get(), &system) == 0 && system.f_type == FUSE_SUPER_MAGIC;
+}
+
 Result<UniqueFd> pin_as_user(const Result<UniqueFd>& root, std::string_view path,
                              const Order& order) {
   if (!root) return fail(ENOENT, "the process had gone");
@@ -180,7 +188,10 @@ class Search {
   }
 
   bool quietly(const Result<UniqueFd>& pinned) {
+    std::optional<AsMountOwner> owner;
+    if (shuts_us_out(pinned)) owner.emplace(order_.uid, order_.gid);
     auto found = verify(pinned, order_, true);
+    if (found && owner) found->only_for = {order_.uid, order_.gid};
     return (found || found.error().code == ESTALE) && settle(std::move(found));
   }
 

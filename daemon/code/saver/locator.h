@@ -15,6 +15,9 @@ struct Located {
   std::uint32_t owner = 0;
   std::int64_t file_system = 0;  // As statfs names it.
   bool local = false;
+  // The user and group that alone may examine it, if its mount shuts others out.
+  std::optional<std::pair<std::uint32_t, std::uint32_t>>
+      only_for{};  // NOLINT(readability-redundant-member-init)
   // It follows the file, and counts in the size of the stamp.
   std::string unwritten{};  // NOLINT(readability-redundant-member-init): optional.
 };

@@ -6,7 +6,10 @@
 #include <sys/prctl.h>
 #include <sys/sysmacros.h>
 
+#include <linux/capability.h>
+#include <sys/syscall.h>
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "lib/base/text.h"
@@ -51,6 +54,17 @@ std::vector<MountTable::Mount> parse_mounts(std::string_view text) {
   return mounts;
 }
 
+// A change of user clears the effective capabilities, and this takes them up again.
+void become(uid_t uid, gid_t gid) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
+  if (::syscall(SYS_capget, &header, capabilities.data()) != 0 || ::prctl(PR_SET_KEEPCAPS, 1) != 0)
+    return;
+  if (::setresgid(gid, gid, gid) == 0 && ::setresuid(uid, uid, uid) == 0)
+    ::syscall(SYS_capset, &header, capabilities.data());
+  die_with_parent();
+}
+
 }  // namespace
 
 void die_with_parent() { ::prctl(PR_SET_PDEATHSIG, SIGKILL); }
@@ -68,6 +82,10 @@ AsUser::~AsUser() {
   ::setfsgid(::getegid());
   die_with_parent();
 }
+
+AsMountOwner::AsMountOwner(std::uint32_t uid, std::uint32_t gid) { become(uid, gid); }
+
+AsMountOwner::~AsMountOwner() { become(own_uid_, own_gid_); }
 
 Result<UniqueFd> pin_path(int root, std::string_view path) {
   UniqueFd at;

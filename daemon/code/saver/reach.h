@@ -29,6 +29,20 @@ class AsUser {
   bool switched_;
 };
 
+// A FUSE mount without allow_other answers only to a process all of whose ids are its user's. While
+// this lives, the process is one. It keeps its capabilities, so that user cannot trace it.
+class AsMountOwner {
+ public:
+  AsMountOwner(std::uint32_t uid, std::uint32_t gid);
+  AsMountOwner(const AsMountOwner&) = delete;
+  AsMountOwner& operator=(const AsMountOwner&) = delete;
+  ~AsMountOwner();
+
+ private:
+  const uid_t own_uid_ = ::geteuid();
+  const gid_t own_gid_ = ::getegid();
+};
+
 // An O_PATH descriptor, which runs no driver and waits for no writer, for what is at `path` below
 // `root`. It follows no symbolic link, no ".." and no automount.
 Result<UniqueFd> pin_path(int root, std::string_view path);

@@ -171,7 +171,8 @@ Source::Source(Kind kind, Located found)
     : kind_(kind),
       file_(std::move(found.file)),
       stamp_(found.stamp),
-      unwritten_(std::move(found.unwritten)) {}
+      unwritten_(std::move(found.unwritten)),
+      only_for_(found.only_for) {}
 
 Result<bool> Source::load(Answer& answer) {
   if (!stream_) {
@@ -250,6 +251,8 @@ Result<> Source::finish(Answer& answer) {
     return fail(EIO, "hashing failed");
   }
   if (kind_ != Kind::kElf) return {};  // A JIT map only grows.
+  std::optional<AsMountOwner> owner;
+  if (only_for_) owner.emplace(only_for_->first, only_for_->second);
   struct stat status {};
   if (::fstat(file_.get(), &status) != 0) return fail_errno(errno, "examining the file");
   const Stamp now = stamp_of(status);

@@ -33,6 +33,7 @@ class Source {
   UniqueFd file_;
   Stamp stamp_;
   std::string unwritten_;
+  const decltype(Located::only_for) only_for_;
   UniqueFd stream_;  // /proc/kallsyms, while it is loaded into file_.
   UniqueFd output_;
   std::uint64_t offset_ = 0;

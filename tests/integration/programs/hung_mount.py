@@ -1,7 +1,8 @@
 """hung_mount.py FOLDER PROGRAM PID: runs PROGRAM from a FUSE mount that hangs for PID's children.
 
 Run it in a private mount namespace. It prints "hung" once it has left a request unanswered.
-The mount and the program last until its input closes.
+The mount and the program last until its input closes. With the PID "private", the mount does not
+hang, but is nobody's alone, as an AppImage's is its user's.
 """
 
 import ctypes
@@ -47,15 +48,18 @@ def parent_of(pid):
 def main(folder, program, victim):
     content = Path(program).read_bytes()
     fuse = os.open("/dev/fuse", os.O_RDWR)
-    options = f"fd={fuse},rootmode=40000,user_id=0,group_id=0,allow_other".encode()
+    user = 65534 if victim == "private" else 0
+    options = f"fd={fuse},rootmode=40000,user_id={user},group_id={user}".encode()
+    options += b"" if user else b",allow_other"
     if ctypes.CDLL(None).mount(b"hung", folder.encode(), b"fuse", 0, options) != 0:
         sys.exit("cannot mount")
     # Through a shell, since we must be serving by the time the program is loaded.
-    child = subprocess.Popen(["sh", "-c", 'exec "$0" 100000', f"{folder}/stuck"])
+    child = subprocess.Popen(["sh", "-c", 'exec "$0" 100000', f"{folder}/stuck"],
+                             user=user, group=user)
     while sys.stdin not in select.select([fuse, sys.stdin], [], [])[0]:
         request = os.read(fuse, 1 << 18)
         _, opcode, unique, node, _, _, pid = struct.unpack_from("2I2Q3I", request)
-        if opcode == OPEN and parent_of(pid) == int(victim):
+        if opcode == OPEN and str(parent_of(pid)) == victim:
             os.write(1, b"hung\n")
         elif opcode not in (FORGET, BATCH_FORGET, INTERRUPT):
             body = answer(opcode, node, request[40:], content)

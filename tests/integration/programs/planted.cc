@@ -35,7 +35,8 @@ __attribute__((noinline)) void fail(const std::string& how, const char* heap) {
   if (how == "jit") {
     // movabs $MARKjitc, %rax; ud2
     const std::string code = "\x48\xb8" + marker("jitc") + "\x0f\x0b";
-    void* page = ::mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* page = ::mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     code.copy(static_cast<char*>(page), code.size());
     reinterpret_cast<void (*)()>(page)();
   }
