@@ -288,6 +288,11 @@ static __always_inline __u64 kernel_word(__u64 address) {
   return word;
 }
 
+// The field is an int in some kernels and a byte in others.
+static __always_inline int is_on_cpu(struct task_struct* task) {
+  return BPF_CORE_READ_BITFIELD(task, on_cpu) != 0;
+}
+
 // If the timer is no perf event's, this is whatever lies behind it.
 static __always_inline __u64 period_of_timer(__u64 timer) {
   struct hw_perf_event* event = 0;

@@ -86,7 +86,7 @@ int each_thread(struct bpf_iter__task* context) {
   head->version = kWaitVersion;
   head->kind = kWaitThread;
   head->now_ns = bpf_ktime_get_ns();
-  head->state = task->on_cpu ? kStateRunning : state_of(task);
+  head->state = is_on_cpu(task) ? kStateRunning : state_of(task);
   head->dumpable = (__u8)stacks_dumpable(task);
   head->exit_futex = (__u64)BPF_CORE_READ(task, clear_child_tid);
   struct pid* ids = BPF_CORE_READ(task, thread_pid);
@@ -105,7 +105,7 @@ int each_thread(struct bpf_iter__task* context) {
   if (order->runtimes) read_runtime(&reading, 1);
   if (head->state != kStateRunning) look_inside(note, task);
   // What was read does not belong together if the thread has run meanwhile.
-  if (task->on_cpu || switches != switches_of(task)) head->state = kStateRunning;
+  if (is_on_cpu(task) || switches != switches_of(task)) head->state = kStateRunning;
   if (head->state == kStateRunning) note->work.record.size = note->runtime.stack.head.size = 0;
   if (has_calls(&note->runtime.stack)) write_runtime(&reading, head->now_ns, 1);
   __u64 size = note->work.record.size;
@@ -153,7 +153,7 @@ int each_stall(struct bpf_iter__task* context) {
   const __u32 zero = 0;
   struct task_struct* task = context->task;
   const struct stall_order* order = bpf_map_lookup_elem(&stall_orders, &zero);
-  if (!order || !is_alive_in_user_space(task) || task->on_cpu) return 0;
+  if (!order || !is_alive_in_user_space(task) || is_on_cpu(task)) return 0;
   __u64 kind = stall_kind_of(task);
   OPAQUE(kind);
   if (kind >= kStallKinds || order->shortest_ns[kind] == 0) return 0;

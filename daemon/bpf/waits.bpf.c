@@ -186,11 +186,11 @@ int at_waking(__u64* context) {
     turn.from_pid = (int)(waker >> 32);
     turn.from_tid = (int)waker;
   }
-  if (!sleeper->on_cpu && !is_current_for(slot, sleeper))
+  if (!is_on_cpu(sleeper) && !is_current_for(slot, sleeper))
     *slot = (struct sleeper){
         .tid = sleeper->pid, .switches = switches_of(sleeper), .state = state_of(sleeper)};
   const __u64 shortest = wanted->shortest_ns;
-  if (!sleeper->on_cpu && slot->woken_ns == 0) {
+  if (!is_on_cpu(sleeper) && slot->woken_ns == 0) {
     slot->woken_ns = now;
     if (shortest != 0 && now - slot->left_ns >= shortest && !(sleeper->flags & kKernelThread)) {
       const __u64 place = place_of(sleeper);

@@ -70,8 +70,9 @@ static __always_inline void look(void* context, int report_anyway) {
 
 static __always_inline void report_undumped(void* context, struct task_struct* task, __u64 start,
                                             __u64 end) {
-  struct undumped key = {mix(mix(task->group_leader->start_time, (__u32)task->tgid), task->self_exec_id),
-                         {start, end}};
+  struct undumped key = {
+      mix(mix(task->group_leader->start_time, (__u32)task->tgid), task->self_exec_id),
+      {start, end}};
   const __u64 now = bpf_ktime_get_ns();
   const __u64* last = bpf_map_lookup_elem(&undumped_since, &key);
   if (last && now - *last < kUndumpedRepeatNs) return;
@@ -91,7 +92,8 @@ static __always_inline void look_above_stack(void* context) {
   for (int count = 0; count < kMostMappings; ++count) {
     struct area area = {};
     if (!find_area((__u64)BPF_CORE_READ(mm, mm_mt.ma_root), address, &area)) break;
-    const __u64 flags = BPF_CORE_READ((struct vm_area_struct*)area.mapping, vm_flags);
+    struct vm_area_struct* mapping = (struct vm_area_struct*)area.mapping;
+    const __u64 flags = BPF_CORE_READ(mapping, vm_flags);
     if (!(flags & kAccessible)) return;
     if (flags & kDontDump) return report_undumped(context, task, area.first, area.last + 1);
     address = area.last + 1;

@@ -13,12 +13,15 @@ auto& chosen_opener() {
 }  // namespace
 
 Result<UniqueFd> open_regular_file(const std::string& path) {
+  bool is_missing = false;
   if (chosen_opener()) {
-    if (auto file = chosen_opener()(path)) return file;
+    auto file = chosen_opener()(path);
+    if (file) return file;
+    is_missing = file.error().code == ENOENT;
   }
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) {
-    const int cause = errno;
+    const int cause = is_missing ? ENOENT : errno;
     return fail_errno(cause, "opening " + path);
   }
   if (!S_ISREG(status.st_mode)) return fail(EINVAL, path + " is not a regular file");
