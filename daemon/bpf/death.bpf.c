@@ -10,7 +10,7 @@
 #include "daemon/bpf/runtimes.bpf.h"
 
 enum { kIllegal = 4, kAbort = 6, kKill = 9 };
-enum { kByKill = 0, kByQueue = -1, kByThreadKill = -6, kByKernel = 0x80 };
+enum { kByKernel = 0x80 };
 enum { kOnAlternateStack = 0x08000000, kExitGroup = 231 };
 enum { kSlots = 256 };
 static const __u64 kSecond = 1000000000;
@@ -306,11 +306,7 @@ int at_sending(struct bpf_raw_tracepoint_args* context) {
     call.work->record.count = (__u64)BPF_CORE_READ(target, signal, nr_threads);
     emit(&call, kLastDeath, 0);
   }
-  struct signal_info info = {.code = kByKernel};
-  if (signal == kKill || bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]) ||
-      (info.code != kByKill && info.code != kByQueue && info.code != kByThreadKill)) {
-    return 0;
-  }
+  if (signal == kKill || !is_sent_by_process(context)) return 0;
   struct task_struct* task = bpf_get_current_task_btf();
   const struct last_sender sender = current_sender();
   const __u64 key = sender_key(pid, signal);

@@ -12,12 +12,9 @@ MAP(senders, BPF_MAP_TYPE_LRU_HASH, 4096, __u64, struct last_sender);  // By pid
 
 SEC("raw_tp/signal_generate")
 int at_sending(struct bpf_raw_tracepoint_args* context) {
-  enum { kByKill = 0, kByQueue = -1, kByThreadKill = -6 };
   const __u64 key =
       (__u64)BPF_CORE_READ((struct task_struct*)context->args[2], tgid) << 8 | context->args[0];
-  struct signal_info info = {};
-  if (bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]) ||
-      (info.code != kByKill && info.code != kByQueue && info.code != kByThreadKill)) {
+  if (!is_sent_by_process(context)) {
     bpf_map_delete_elem(&senders, &key);
     return 0;
   }

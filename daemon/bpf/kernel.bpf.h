@@ -313,6 +313,18 @@ static __always_inline void read_registers(struct task_struct* task, void* out, 
   bpf_probe_read_kernel(out, size, (void*)bpf_task_pt_regs(task));
 }
 
+// Whether the current task is sending a signal, by the arguments of signal_generate. No siginfo
+// means "as by kill", and is what kill() itself passes in Linux 7.3. So does the kernel for
+// SIGXFSZ.
+static __always_inline int is_sent_by_process(struct bpf_raw_tracepoint_args* context) {
+  enum { kByKill = 0, kByQueue = -1, kByThreadKill = -6, kFileTooLarge = 25 };
+  if (!context->args[1])
+    return context->args[0] != kFileTooLarge || context->args[2] != bpf_get_current_task();
+  struct signal_info info = {};
+  return !bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]) &&
+         (info.code == kByKill || info.code == kByQueue || info.code == kByThreadKill);
+}
+
 static __always_inline struct last_sender current_sender(void) {
   struct task_struct* task = bpf_get_current_task_btf();
   struct last_sender sender = {task->tgid, task->pid, (__u32)bpf_get_current_uid_gid(), 0, {}};

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,14 @@ def test_a_panic_keeps_its_place_and_not_its_message(daemon, scratch, build, mod
     assert show(public).splitlines()[0] == show(whole).splitlines()[0]
 
 
+def shortened(snapshot):
+    """A redacted name has at most 512 bytes."""
+    stacks = Counter()
+    for stack, count in sampled(snapshot).items():
+        stacks[tuple(name[:512] for name in stack)] += count
+    return stacks
+
+
 def test_a_stall_is_explained_alike_by_show_perf_and_the_exports(daemon, scratch):
     stalls = compile_program("stalls.cc", scratch / "stalls", "-O2")
     with ready(stalls, "tcp"), ready("/usr/bin/python3", PROGRAMS / "shop.py", "busy"):
@@ -102,7 +111,7 @@ def test_a_stall_is_explained_alike_by_show_perf_and_the_exports(daemon, scratch
     assert b"127.0.0.1" not in content(public) and b"MARK" not in content(public)
     told, original = (show(each, "comm=request").splitlines()[1] for each in (public, whole))
     assert told == original and "crunch" in told
-    assert sampled(public) == sampled(whole) and any("größe" in stack for stack in sampled(public))
+    assert shortened(public) == shortened(whole) and any("größe" in stack for stack in sampled(public))
     assert lines(public["path"], "folded", "--off-cpu", "comm=request")
     for format in "perfetto", "chrome":
         export(public["file"], format, "-o", scratch / format)
