@@ -44,12 +44,20 @@ static __always_inline void list_files(struct call* call) {
   emit(call, kLastFiles, call->work->found);
 }
 
-static long keep_near_register(__u32 index, struct call* call) {
-  enum { kBefore = 64, kSize = 256 };
+enum { kPointerRegisters = 15, kFrameWords = 96 };
+
+// What a register points to, or one of the words at the top of the stack.
+static long keep_object(__u32 index, struct call* call) {
+  enum { kBefore = 64, kSize = 256, kNearStack = 256 * 1024 };
+  const __u64 sp = call->work->record.registers.sp;
   __u64 number = index;
   OPAQUE(number);
-  if (number >= 15) return 1;
-  keep(call, ((__u64*)&call->work->record.registers)[number] - kBefore, kSize);
+  const __u64 word = number - kPointerRegisters;
+  const __u64 pointer = number < kPointerRegisters ? ((__u64*)&call->work->record.registers)[number]
+                        : call->work->record.registers.cs == kCode64
+                            ? user_word(sp - kRedZone + 8 * word)
+                            : (__u32)user_word(sp + 4 * word);
+  if (index < kPointerRegisters || pointer - sp > kNearStack) keep(call, pointer - kBefore, kSize);
   return 0;
 }
 
@@ -58,10 +66,10 @@ static __attribute__((noinline)) void keep_surroundings(struct call* call, __u64
   enum { kStackBytes = 256 * 1024, kOtherBytes = 16 * 1024, kCodeBytes = 1024 };
   struct work* work = call->work;
   work->budget = kOtherBytes;
-  bpf_loop(15, keep_near_register, call, 0);
   keep(call, work->record.registers.ip, kCodeBytes);
   keep(call, work->record.signal.address - kRedZone, 2ULL * kRedZone);
   keep(call, work->record.registers.sp - kRedZone, kRedZone);
+  bpf_loop(kPointerRegisters + kFrameWords, keep_object, call, 0);
   work->budget = kStackBytes;
   keep(call, work->record.registers.sp, stack_size);
   work->budget = kOtherBytes;
