@@ -26,6 +26,6 @@ struct PastWanted {
 };
 
 // At most 128 MiB, the newest first. It waits for the disk.
-Testimony::Past make_excerpt(const Segments& segments, const PastWanted& wish);
+Testimony::Past make_excerpt(const Segments& segments, const PastWanted& wanted);
 
 }  // namespace itrace

@@ -21,11 +21,12 @@ def test_the_history_outlasts_a_reset(guest, itraced, tmp_path):
     snapshot = itraced.json(f"snapshot --from=-10min --to=@{int(reset) + 2} comm=toil")
     found = itraced.json(f"show {snapshot['id']}")
     assert found["busiest"][0]["hottest_function"] == "last_work"
-    lines = itraced.ctl(f"export {snapshot['id']} --format chrome | jq '[.traceEvents[] | "
-                        "select(.ph == \"X\") | .ts + .dur] | max'").stdout
+    lines = itraced.ctl(f"export {snapshot['id']} --format chrome | jq '([.traceEvents[] | "
+                        "select(.ph == \"X\") | .ts + .dur] | max) / 1e6 + "
+                        ".otherData.origin_seconds'").stdout
     clock = snapshot["clock"]
     wall = datetime.datetime.fromisoformat(clock["wall"]).timestamp()
-    last = wall - (int(clock["perf_ns"]) / 1e9 - float(lines) / 1e6)
+    last = wall - (int(clock["perf_ns"]) / 1e9 - float(lines))
     print(f"the history ends {reset - last:.1f} s before the reset")
     assert -1 < reset - last < 10
 

@@ -68,9 +68,13 @@ std::vector<Row> stack_rows(const Report::Stack& stack, const Layout& layout) {
 
 bool trace_reaches_trigger(const Report& report) {
   constexpr std::uint64_t kLongestInstruction = 15;
-  const auto ip = report.trigger().registers().find("ip");
-  return report.has_thread() && ip != report.trigger().registers().end() &&
-         ip->second - report.last_instruction().address() <= kLongestInstruction;
+  const auto& registers = report.trigger().registers();
+  // A redacted snapshot has no registers.
+  const bool by_stack =
+      registers.empty() && !report.stack().frames().empty() && report.stack().origin() == "trigger";
+  if (!report.has_thread() || (!by_stack && !registers.contains("ip"))) return false;
+  const std::uint64_t ip = by_stack ? report.stack().frames(0).address() : registers.at("ip");
+  return ip - report.last_instruction().address() <= kLongestInstruction;
 }
 
 std::string call_remark(const Report::Call& call, bool shows_inside) {

@@ -40,10 +40,12 @@ Result<> add_traces(const v1::Redacted& redacted, const std::string& folder, Rec
   for (const v1::Redacted::Trace& trace : redacted.traces()) {
     if (trace.file().find('/') != std::string::npos || !names.insert(trace.file()).second)
       return fail(EBADMSG, "it names a trace twice, or one outside the snapshot");
+    const Thread* owner = recording.thread_at(trace.tid(), trace.start_ns());
+    if (owner == nullptr) continue;
     ITRACE_TRY(mapping, map_regular_file(folder + "/" + trace.file()));
     recording.traces.push_back({.tid = trace.tid(),
                                 .pieces = {{mapping.bytes()}},
-                                .owners = {},
+                                .owners = {{0, owner}},
                                 .start = trace.start_ns(),
                                 .end = trace.end_ns()});
     recording.storage.push_back(std::make_shared<Mapping>(std::move(mapping)));
