@@ -41,7 +41,7 @@ def calls(folder: Path) -> None:
     report_times("itracectl export, one core", one)
     report_times("itracectl export, two cores", two)
     report_times("perf script --itrace=cr", peer)
-    report("speed over perf's", ratios(walls(peer), walls(one)), "x", at_least=4)
+    report("speed over perf's", ratios(walls(peer), walls(one)), "x", at_least=15)
     report("two cores over one", ratios(walls(one), walls(two)), "x", at_least=1.7)
 
 

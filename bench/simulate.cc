@@ -141,7 +141,8 @@ class Machine {
       instructions_ += kLapsPerPsb * kLapInstructions;
     }
     trace += '\xdd';  // FUP and TIP.PGD: an interrupt
-    put(trace, address_of(simulated_loop), '\x01');
+    put(trace, address_of(simulated_leaf), '\x01');
+    ++instructions_;
     place(trace, *ring.mutable_trace());
     ring.set_trace_wrapped(true);
     ring.set_tsc(kEndNs);

@@ -12,7 +12,7 @@ _itracectl_ids() {
 _itracectl() {
   local program=$1 current=$2 previous=$3 command=() socket=() index word
   local commands='status doctor watch pause resume lend snapshot list info get pin unpin delete
-    trigger show export perf'
+    trigger show export debug perf'
   local fields='pid= tid= comm= exe= uid= unit= user_unit= cgroup= container_id= pod_uid='
   COMPREPLY=()
 
@@ -54,7 +54,7 @@ _itracectl() {
     list) _itracectl_offer "$fields signature=" ;;
     delete) _itracectl_offer "$(_itracectl_ids) $fields signature=" ;;
     info | get | pin | unpin | perf) _itracectl_offer "$(_itracectl_ids)" ;;
-    show | export)
+    show | export | debug)
       _itracectl_offer "$(_itracectl_ids)"
       compopt -o filenames 2>/dev/null
       mapfile -t -O "${#COMPREPLY[@]}" COMPREPLY < <(compgen -f -- "$current")

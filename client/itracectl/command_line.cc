@@ -100,7 +100,7 @@ Result<Globals> read_globals(const Invocation& invocation) {
 }
 
 Result<int> run(const Command& command, Invocation& invocation) {
-  if (command.rest_name.empty() != invocation.rest.empty()) {
+  if (command.rest_name.empty() != invocation.rest.empty() && !command.rest_is_optional) {
     const std::string help = "see itracectl " + command.name + " --help";
     if (command.rest_name.empty()) return wrong_usage("nothing may follow \"--\" here", help);
     return wrong_usage(command.name + " needs \"-- " + command.rest_name + "\"", help);

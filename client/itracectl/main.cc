@@ -19,6 +19,7 @@ int main(int argc, char** argv) {
 
       // Exporting them.
       ctl::export_command(),
+      ctl::debug_command(),
 
       // The recorder.
       ctl::status_command(),

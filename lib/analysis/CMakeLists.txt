@@ -1,5 +1,6 @@
 itrace_folder(
-  USES lib/arch/x86 lib/base lib/pt lib/recording lib/runtimes lib/snapshot lib/symbols lib/unwind
+  USES lib/arch/x86 lib/base lib/past lib/pt lib/recording lib/runtimes lib/snapshot lib/symbols
+       lib/unwind
   LINKS proto_details proto_history proto_redacted proto_report proto_snapshot)
 
 # The names of system calls, from the kernel's headers.

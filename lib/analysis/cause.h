@@ -24,6 +24,8 @@ void copy_diagnosis(const Report& from, Report& to);
 // For SIGSEGV and SIGBUS. Empty if there is nothing to add to the signal's meaning. It sets the
 // report's fault address.
 std::string explain_access(const Inquiry& inquiry, const Cause& cause, Report& report);
+// Empty unless a trace shows where the pointer of a bad access came from.
+std::string explain_origin(Inquiry& inquiry, const Sample& fault, std::uint64_t fault_address);
 // Empty unless the thread is inside abort.
 std::string explain_abort(Inquiry& inquiry, const Sample& sample);
 

@@ -17,6 +17,7 @@
 namespace itrace::analysis {
 namespace {
 
+using decode::kClockDrift;
 using decode::StackFrame;
 using Cause = decode::FrameEvent::Cause;
 
@@ -24,8 +25,6 @@ using Cause = decode::FrameEvent::Cause;
 constexpr std::size_t kEventsForPlace = 1000;
 constexpr std::size_t kEventsForLatest = 20'000;
 constexpr std::size_t kEventsForLongest = 400'000;
-// How far PT's times are allowed to be from the kernel's.
-constexpr Time kClockDrift = 5'000'000;
 constexpr Time kMoment = 2'000'000;
 constexpr std::size_t kCallLines = 100;
 constexpr std::size_t kCallLinesInFull = 1000;

@@ -53,6 +53,11 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
   }
   if (trigger.kind() == TriggerKind::kCrash) add_diagnosis(inquiry, report);
   if (options.stack_only) return;
+  if (const auto& fault = first_sample(inquiry.recording(), report);
+      fault && report.has_fault_address() && !options.discreet) {
+    const std::string origin = explain_origin(inquiry, *fault, report.fault_address());
+    if (!origin.empty()) report.add_diagnosis(origin);
+  }
   add_oom_diagnosis(report);
   if (trigger.kind() == TriggerKind::kExit) add_exit_diagnosis(report);
   *report.mutable_log() = inquiry.recording().details->log();

@@ -36,21 +36,24 @@ struct Destination {
 };
 
 struct Format {
-  enum class Shape : std::uint8_t { kText, kBinary, kFolder };
+  enum class Shape : std::uint8_t { kText, kBinary, kFolder, kCore };  // A core has memory.
 
   std::string_view name;
   std::string_view summary;
   Shape shape;
-  // Which samples it has. With none, it needs Intel PT.
+  // Which samples it has. With none, it needs Intel PT, unless it is a core.
   std::optional<SampleChoice::Use> samples;
   // Stops early once the output has failed.
   Result<> (*write)(const ExportJob& job, const Destination& to);
+
+  bool needs_trace() const { return !samples && shape != Shape::kCore; }
 };
 
 extern const Format kPerfettoFormat, kChromeFormat, kFoldedFormat, kCallsFormat,
-    kInstructionsFormat, kLldbFormat;
+    kInstructionsFormat, kLldbFormat, kCoreFormat;
 
 inline constexpr std::array kFormats{&kPerfettoFormat, &kChromeFormat,       &kFoldedFormat,
-                                     &kCallsFormat,    &kInstructionsFormat, &kLldbFormat};
+                                     &kCallsFormat,    &kInstructionsFormat, &kLldbFormat,
+                                     &kCoreFormat};
 
 }  // namespace itrace::decode

@@ -40,6 +40,13 @@ class Output {
     used_ += Digits;
   }
 
+  // Room for a few bytes, of which advance() says how many were used.
+  char* reserve(std::size_t size) {
+    if (size > kSize - used_) add_large({});
+    return buffer_.data() + used_;
+  }
+  void advance(std::size_t size) { used_ += size; }
+
   bool failed() const { return error_.has_value(); }
   Result<> finish();
 
@@ -47,10 +54,6 @@ class Output {
   static constexpr std::size_t kSize = std::size_t{128} << 10;
   static constexpr std::size_t kMaxDigits = 20;
 
-  char* reserve(std::size_t size) {
-    if (size > kSize - used_) add_large({});
-    return buffer_.data() + used_;
-  }
   void add_large(std::string_view piece);
   void send(std::string_view piece);
 

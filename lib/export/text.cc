@@ -10,6 +10,16 @@ namespace {
 
 constexpr Time kSecond = 1'000'000'000;
 
+constexpr auto kDigits = [] {
+  std::array<std::array<char, 4>, 1000> table{};
+  for (int number = 0; auto& digits : table) {
+    digits = {static_cast<char>('0' + number / 100), static_cast<char>('0' + number / 10 % 10),
+              static_cast<char>('0' + number % 10)};
+    ++number;
+  }
+  return table;
+}();
+
 class TextSink final : public FlowSink {
  public:
   explicit TextSink(Output& output) : output_(output) {}
@@ -44,23 +54,37 @@ class TextSink final : public FlowSink {
   bool done() const override { return output_.failed(); }
 
  private:
-  void line(const FrameEvent& event, std::string_view verb) {
-    const Time second = event.time / kSecond;
-    if (event.thread != thread_ || second != second_) {
+  // Neighbours differ only in the last digits of their time, so all before those is kept.
+  template <std::size_t Size>
+  void line(const FrameEvent& event, const char (&verb)[Size]) {
+    constexpr Time kUnit = 1000;
+    if (event.thread != thread_ || event.time - unit_start_ >= kUnit) {
+      constexpr Time kUnitsInSecond = kSecond / kUnit;
+      const Time units = event.time / kUnit;
+      if (event.thread != thread_ || units / kUnitsInSecond != unit_start_ / kSecond) {
+        const char* end =
+            fmt::format_to(head_.data(), "{} {}.000000", event.thread->tid, units / kUnitsInSecond);
+        head_size_ = static_cast<std::size_t>(end - head_.data());
+      }
+      std::memcpy(&head_[head_size_ - 6], kDigits[units / kUnit % kUnit].data(), 3);
+      std::memcpy(&head_[head_size_ - 3], kDigits[units % kUnit].data(), 3);
       thread_ = event.thread;
-      second_ = second;
-      prefix_ = fmt::format("{} {}.", thread_->tid, second);
+      unit_start_ = units * kUnit;
     }
-    output_.text(prefix_);
-    output_.padded<9>(static_cast<std::uint32_t>(event.time % kSecond));
-    output_.text(verb);
+    char* const start = output_.reserve(sizeof head_ + 3 + Size);
+    std::memcpy(start, head_.data(), sizeof head_);
+    std::memcpy(start + head_size_, kDigits[event.time - unit_start_].data(), 4);
+    std::memcpy(start + head_size_ + 3, verb, Size - 1);
+    output_.advance(head_size_ + 3 + Size - 1);
     output_.text(event.routine->name);
     output_.text("\n");
   }
 
   Output& output_;
   const Thread* thread_ = nullptr;
-  Time second_ = 0;
+  Time unit_start_ = 0;
+  std::array<char, 32> head_{};
+  std::size_t head_size_ = 0;
   std::string prefix_;
 };
 

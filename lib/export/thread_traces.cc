@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <numeric>
 
 #include "lib/base/fd.h"
-#include "lib/pt/code_view.h"
+#include "lib/pt/block_graph.h"
 #include "lib/recording/elf_layout.h"
 #include "lib/recording/packet_writer.h"
 
@@ -19,7 +20,7 @@ constexpr Time kTimeResolution = 50;
 class TraceEncoder final : public FlowSink {
  public:
   TraceEncoder(const ExportJob& job, const OpenBundleFile& open)
-      : view_(job.recording, job.symbols, routines_),
+      : graph_(job.recording, job.symbols, routines_),
         open_(open),
         origin_(trace_origin(job.recording)) {}
 
@@ -27,14 +28,24 @@ class TraceEncoder final : public FlowSink {
     State& state = threads_[stretch.thread->tid];
     if (!stretch.ips.empty()) {
       // A library that was just being loaded, or a trace with no clock, needs the last mappings.
-      view_.select(*stretch.thread->process, stretch.end);
-      if (view_.code(stretch.ips[0]).empty()) view_.select(*stretch.thread->process, kForever);
+      graph_.trim();
+      graph_.select(*stretch.thread->process, stretch.end);
+      if (graph_.at(stretch.ips[0], state.mode).exit == Exit::kNoCode)
+        graph_.select(*stretch.thread->process, kForever);
       if (!state.enabled) enable(state, stretch);
       state.trace.end = stretch.end;
     }
-    for (std::size_t i = 0; i < stretch.ips.size(); ++i) {
-      const bool last = i + 1 == stretch.ips.size();
-      encode(state, stretch, stretch.ips[i], last ? stretch.next_ip : stretch.ips[i + 1], last);
+    for (auto ips = stretch.ips; !ips.empty();) {
+      const Block& block = graph_.at(ips.front(), state.mode);
+      const std::size_t count = std::clamp<std::size_t>(block.count, 1, ips.size());
+      ips = ips.subspan(count);
+      const std::uint64_t next = ips.empty() ? stretch.next_ip : ips.front();
+      if (count == block.count) {
+        encode(state, stretch, block, next, ips.empty());
+      } else {
+        const auto lengths = graph_.lengths(block).first(std::min<std::size_t>(count, block.count));
+        state.ip = next != 0 ? next : std::accumulate(lengths.begin(), lengths.end(), block.ip);
+      }
     }
     if (stretch.stops && state.enabled) {
       stamp(state, stretch.end, 0);
@@ -76,7 +87,7 @@ class TraceEncoder final : public FlowSink {
     if (state.trace.thread == nullptr) {
       state.trace = {stretch.thread, fmt::format("thread{}.intelpt_trace", stretch.thread->tid),
                      stretch.start};
-      const Segment* code = view_.segment(stretch.ips[0]);
+      const Segment* code = graph_.at(stretch.ips[0], state.mode).segment;
       if (code != nullptr && !ElfLayout::of(code->file->bytes()).is_64_bit) state.mode = ptem_32bit;
     }
     state.time = std::max(stretch.start, origin_);
@@ -97,23 +108,18 @@ class TraceEncoder final : public FlowSink {
     if (time > state.time + resolution) state.packets.tsc((state.time = time) - origin_);
   }
 
-  void encode(State& state, const Stretch& stretch, std::uint64_t ip, std::uint64_t next,
+  void encode(State& state, const Stretch& stretch, const Block& block, std::uint64_t next,
               bool last) {
-    const Instruction instruction = view_.instruction(view_.site(ip), ip, state.mode);
-    const pt_insn_class kind = instruction.kind;
-    const bool plain = kind == ptic_other || kind == ptic_ptwrite;
-    const bool direct = (kind == ptic_call || kind == ptic_jump) && !instruction.indirect;
-    if (plain || direct) {
-      // A direct branch to who knows where cannot be told, and is left out.
-      state.ip = next != 0 ? next : ip + (plain ? instruction.size : 0);
+    if (block.is_direct()) {
+      state.ip = block.target;
       return;
     }
     state.ip = next;
-    if (last && (next == 0 || (stretch.stops && kind == ptic_far_call))) {
+    if (last && (next == 0 || (stretch.stops && block.exit == Exit::kFarCall))) {
       stamp(state, stretch.end, 0);
       disable(state);
-    } else if (kind == ptic_cond_jump) {
-      state.packets.taken(next != ip + instruction.size);
+    } else if (block.exit == Exit::kConditional) {
+      state.packets.taken(next != block.end);
     } else {
       if (last) stamp(state, stretch.end, kTimeResolution);
       state.packets.ip(ppt_tip, next);
@@ -128,7 +134,7 @@ class TraceEncoder final : public FlowSink {
   }
 
   RoutineTable routines_;
-  CodeView view_;
+  BlockGraph graph_;
   const OpenBundleFile& open_;
   Time origin_;
   std::map<std::int32_t, State> threads_;

@@ -26,15 +26,6 @@ bool CallStack::is_expected(std::uint64_t address) const {
   return fits(resume_) || fits(interrupted_.value_or(0));
 }
 
-bool CallStack::resumes_exactly(const Step& begin) const {
-  return frames_.empty() || in_gap_ || is_expected(begin.to);
-}
-
-bool CallStack::continues(const Step& begin) const {
-  return resumes_exactly(begin) || interrupted_ || begin.at_entry || !is_known(*begin.routine) ||
-         begin.routine == frames_.back().at;
-}
-
 void CallStack::apply(const Step& step, Time time) {
   step_ = step;
   time_ = time;
@@ -105,11 +96,17 @@ void CallStack::find_after_gap() {
 void CallStack::call() {
   Frame& caller = frames_.back();
   announce(caller);
-  Frame frame = unseen(step_.kind == Kind::kInterrupt ? Cause::kSignal : Cause::kCall);
+  const bool hidden = !step_.at_entry && step_.routine == caller.at && is_known(*step_.routine);
+  if (frames_.size() == kMaxFrames) start_afresh();
+  // It is made in place, since this runs for every call.
+  Frame& frame = frames_.emplace_back();
+  frame.routine = frame.at = step_.routine;
+  frame.start = time_;
+  frame.cause = step_.kind == Kind::kInterrupt ? Cause::kSignal : Cause::kCall;
   frame.return_address = step_.from + step_.size;
   frame.called = true;
-  frame.hidden = !step_.at_entry && step_.routine == caller.at && is_known(*step_.routine);
-  push(frame);
+  frame.hidden = hidden;
+  settle(frame);
 }
 
 void CallStack::return_from() {
@@ -315,19 +312,24 @@ void CallStack::unwind_to(Index index, Cause cause) {
 }
 
 void CallStack::push(Frame frame) {
-  if (frames_.size() == kMaxFrames) {
-    const Step step = step_;
-    const std::int32_t depth = frames_.back().depth;
-    finish();
-    step_ = step;
-    first_time_ = time_;
-    restart(depth);
-  }
-  frame.depth = frames_.back().depth + (frame.hidden ? 0 : 1);
-  if (frame.context) context_ = frames_.size();
+  if (frames_.size() == kMaxFrames) start_afresh();
+  settle(frames_.emplace_back(frame));
+}
+
+void CallStack::settle(Frame& top) {
+  top.depth = (&top - 1)->depth + (top.hidden ? 0 : 1);
+  if (top.context) context_ = frames_.size() - 1;
   from_ = step_.from;
-  Frame& top = frames_.emplace_back(frame);
   if (top.routine->role != Role::kStub) announce(top);
+}
+
+void CallStack::start_afresh() {
+  const Step step = step_;
+  const std::int32_t depth = frames_.back().depth;
+  finish();
+  step_ = step;
+  first_time_ = time_;
+  restart(depth);
 }
 
 void CallStack::announce(Frame& frame) {
@@ -335,17 +337,17 @@ void CallStack::announce(Frame& frame) {
   frame.announced = true;
   frame.start = time_;
   if (frame.routine->role == Role::kSetjmp) (&frame - 1)->landing = frame.return_address;
-  if (sink_ == nullptr) return;
+
   FrameEvent entry = event(frame, frame.cause);
   entry.from = from_;
-  sink_->enter(entry);
+  sink_.enter(entry);
 }
 
 void CallStack::pop(Cause cause) {
   Frame& frame = frames_.back();
   announce(frame);
-  if (sink_ != nullptr && !frame.hidden && frame.routine != nullptr) {
-    sink_->leave(event(frame, cause));
+  if (!frame.hidden && frame.routine != nullptr) {
+    sink_.leave(event(frame, cause));
   }
   if (frame.context) context_.reset();
   frames_.pop_back();

@@ -21,13 +21,7 @@ class CallStack {
   static constexpr std::size_t kMaxFrames = 1 << 20;
   static constexpr std::size_t kMaxSuspendedFrames = 1 << 18;
 
-  // A null `sink` gives no events, for those who only ask continues().
-  CallStack(const Thread& thread, FlowSink* sink) : thread_(thread), sink_(sink) {}
-
-  // Whether the thread, as it was left, can have come to this kBegin with nothing missing.
-  bool continues(const Step& begin) const;
-  // The same, without allowing for a signal.
-  bool resumes_exactly(const Step& begin) const;
+  CallStack(const Thread& thread, FlowSink& sink) : thread_(thread), sink_(sink) {}
 
   // `time` stands for the step's own, and never decreases.
   void apply(const Step& step, Time time);
@@ -70,6 +64,8 @@ class CallStack {
   void suspend(Index first);
 
   void push(Frame frame);
+  void settle(Frame& top);
+  void start_afresh();
   void pop(Cause cause);
   void announce(Frame& frame);
   void restart(std::int32_t depth);
@@ -82,7 +78,7 @@ class CallStack {
   bool is_expected(std::uint64_t address) const;
 
   const Thread& thread_;
-  FlowSink* sink_;
+  FlowSink& sink_;
   // Never empty once begun. The first is older than the trace.
   std::vector<Frame> frames_;
   std::list<std::vector<Frame>> suspended_;  // Coroutines, the longest waiting first.

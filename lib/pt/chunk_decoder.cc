@@ -3,383 +3,559 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <new>
+#include <bit>
 
+#include "lib/arch/x86/frame_shape.h"
 #include "lib/base/text.h"
-#include "lib/pt/code_view.h"
+#include "lib/pt/block_graph.h"
+#include "lib/pt/packet_reader.h"
 #include "lib/pt/step_writer.h"
-#include "lib/recording/packet_scanner.h"
 
 namespace itrace::decode {
 namespace {
 
 using Kind = Step::Kind;
-using Anchor = PacketScanner::Anchor;
+using Event = PacketReader::Event;
 
-// Where a preamble is written when decoding resumes near the chunk's start.
-constexpr std::size_t kHeadroom = PacketScanner::kMaxPreamble;
 // Bounds on one chunk's output, far above what 64 KiB of real trace gives.
 constexpr std::size_t kMaxSteps = 1 << 21;
 constexpr std::uint32_t kMaxInstructions = 1 << 25;
-// So many blocks without a packet are an endless loop.
+// So many direct branches for one packet are an endless loop.
 constexpr unsigned kPatience = 4096;
-// "call *%rax"
-constexpr std::array<std::uint8_t, 2> kIndirectCall{0xff, 0xd0};
-// Stops the decoder without being an error of libipt's.
-constexpr int kNotWanted = -1000;
-constexpr int kEndlessLoop = -1001;
-constexpr int kTooMuch = -1002;
+constexpr const char* kMisfit = "the packets do not fit the code";
 
-class BlockChunkDecoder final : public ChunkDecoder {
- public:
-  BlockChunkDecoder(const Recording& recording, const SymbolIndex& symbols, RoutineTable& routines)
-      : recording_(recording), setup_(recording.trace_setup), view_(recording, symbols, routines) {
-    if (!calls_only_) throw std::bad_alloc();
-    pt_image_set_callback(
-        calls_only_.get(),
-        [](std::uint8_t* buffer, std::size_t, const pt_asid*, std::uint64_t, void*) {
-          std::copy(kIndirectCall.begin(), kIndirectCall.end(), buffer);
-          return static_cast<int>(kIndirectCall.size());
-        },
-        nullptr);
+// The last 64 calls, whose returns the CPU tells with one bit. It remembers them even if another
+// thread has run since.
+struct Returns {
+  static constexpr unsigned kSize = 64;
+
+  void push(Block& call) {
+    entries[++top % kSize] = {&call, call.end};
+    depth += depth < kSize ? 1 : 0;
   }
+
+  struct Entry {
+    Block* call = nullptr;  // Null if the mappings have changed.
+    std::uint64_t address = 0;
+  };
+  std::array<Entry, kSize> entries;
+  unsigned top = 0;
+  unsigned depth = 0;
+};
+
+class GraphWalker final : public ChunkDecoder {
+ public:
+  GraphWalker(const Recording& recording, const SymbolIndex& symbols, RoutineTable& routines)
+      : recording_(recording),
+        setup_(recording.trace_setup),
+        graph_(recording, symbols, routines) {}
 
   DecodedChunk decode(const Chunk& chunk, FlowOptions::Detail detail) override {
     start(chunk, detail);
     if (chunk.follows_loss) lost_ = Gap::Reason::kNotRecorded;
     attribute();
-    int status = pt_blk_sync_set(decoder_.get(), kHeadroom);
-    for (;;) {
-      status = follow(status);
-      // A stray last byte, such as an editor's newline, hides nothing once tracing has stopped.
-      if (status == -pte_eos || (status == -pte_no_enable && offset() + 1 == buffer_.size())) break;
-      const bool skipping = status == kNotWanted || thread_->process->omitted;
-      if (!skipping) report(status);
-      if (status == kTooMuch || !resume(skipping)) break;
-      status = status_after_resuming_;
+    for (Event event = next_event(); event != Event::kEnd; event = next_event()) {
+      if (at_ == nullptr) {
+        await_start(event);
+      } else {
+        follow(event);
+      }
+      if (out_.instructions() > kMaxInstructions || out_.size() > kMaxSteps) {
+        damaged("too much between two PSBs");
+        break;
+      }
     }
     if (chunk.too_long) gap(Gap::Reason::kDamaged, "no PSB for over 4 MiB");
     if (lost_ && thread_->tid != 0) gap_for_loss();
-    stop(next_ip_);
-    decoder_.reset();
+    pause();
     return out_.take(chunk.timed);
   }
 
  private:
-  // A branch whose target the next block or event will tell.
-  struct Branch {
-    pt_insn_class kind = ptic_other;
-    Instruction instruction;
+  enum class Idle : std::uint8_t {
+    kDisabled,
+    kOverflowed,
+    kLost,  // The thread runs, but cannot be followed or is not wanted.
   };
 
   void start(const Chunk& chunk, FlowOptions::Detail detail) {
     chunk_ = &chunk;
+    wants_steps_ = detail != FlowOptions::Detail::kCounts;
     wants_addresses_ = detail == FlowOptions::Detail::kInstructions;
-    buffer_.resize(kHeadroom);
+    buffer_.clear();
     for (const Bytes part : chunk.parts) buffer_.insert(buffer_.end(), part.begin(), part.end());
-    pt_config config = make_pt_config(setup_, buffer_);
-    config.flags.variant.block.end_on_call = 1;
-    config.flags.variant.block.end_on_jump = 1;
-    decoder_.reset(pt_blk_alloc_decoder(&config));
-    if (!decoder_) throw std::bad_alloc();
+    packets_.emplace(setup_, buffer_);
     stamps_.clear();
     if (!setup_.keeps_time) {
-      for (const std::uint64_t tsc : list_tscs(Bytes{buffer_}.subspan(kHeadroom)))
+      for (const std::uint64_t tsc : list_tscs(buffer_))
         stamps_.push_back(setup_.time_of(whole_tsc(tsc, chunk.reference_tsc)));
     }
-    scanner_.reset();
-    returns_.clear();
-    branch_ = {};
+    graph_.trim();
+    returns_.depth = 0;
+    at_ = last_ = nullptr;
+    held_.reset();
     lost_.reset();
+    blamed_ = overflowed_ = nullptr;
+    idle_ = Idle::kDisabled;
     time_ = chunk.start;
-    tsc_ = 0;
-    last_ip_ = next_ip_ = 0;
-    aborted_ = false;
+    told_tsc_ = tsc_ = last_ip_ = 0;
+    was_in_kernel_ = false;
   }
 
-  // Decodes until the chunk's end or an error, and returns which.
-  int follow(int status) {
-    std::uint64_t checked_offset = 0;
-    for (unsigned blocks = 1;; ++blocks) {
-      while (status > 0 && (status & pts_event_pending) != 0) {
-        pt_event event;
-        status = pt_blk_event(decoder_.get(), &event, sizeof(event));
-        if (status >= 0 && !handle(event)) return kNotWanted;
-      }
-      if (status < 0) return status;
-      if ((status & pts_eos) != 0) return -pte_eos;
+  Event next_event() { return held_ ? *std::exchange(held_, std::nullopt) : packets_->next(); }
 
-      pt_block block;
-      status = pt_blk_next(decoder_.get(), &block, sizeof(block));
-      view_.settle();
-      if (block.ninsn != 0) {
-        take(block);
-      } else if (status == -pte_nomap && catch_up(block.ip)) {
-        status = 0;
-      } else if (status < 0 && status != -pte_eos) {
-        next_ip_ = block.ip;
-        if (out_.is_open()) arrive(block.ip);
-      }
-      if (out_.instructions() > kMaxInstructions) return kTooMuch;
-      if (blocks % kPatience == 0) {
-        if (out_.size() > kMaxSteps) return kTooMuch;
-        const std::uint64_t before = std::exchange(checked_offset, offset());
-        if (before == checked_offset) return kEndlessLoop;
-      }
-    }
-  }
-
-  void take(const pt_block& block) {
-    if (!out_.is_open()) {
-      if (lost_) gap_for_loss();
-      site_ = view_.site(block.ip);
-      out_.begin(*thread_, step_to(Kind::kBegin, block.ip));
-    } else if (branch_.kind != ptic_cond_jump || !site_.contains(block.ip)) {
-      arrive(block.ip);
-    }
-    if (wants_addresses_) list_addresses(block);
-    out_.count(block.ninsn);
-    last_ip_ = block.end_ip;
-    next_ip_ = 0;
-    if (!site_.contains(last_ip_)) site_ = view_.site(last_ip_);
-
-    branch_.kind = block.iclass;
-    if (branch_.kind == ptic_cond_jump || branch_.kind == ptic_other) return;
-    if (branch_.kind != ptic_return) {
-      branch_.instruction = view_.instruction(site_, last_ip_, block.mode);
-      branch_.kind = branch_.instruction.kind;
-      if (branch_.kind == ptic_other) return;
-    }
-    read_clock();
-  }
-
-  void list_addresses(const pt_block& block) {
-    std::uint64_t ip = block.ip;
-    for (unsigned i = 1; i < block.ninsn; ++i) {
-      out_.add_address(ip);
-      if (!site_.contains(ip)) site_ = view_.site(ip);
-      ip += view_.instruction(site_, ip, block.mode).size;
-    }
-    out_.add_address(block.end_ip);
-  }
-
-  // Control has reached `ip`. `site_` still holds the instruction before.
-  void arrive(std::uint64_t ip) {
-    const pt_insn_class branch = std::exchange(branch_.kind, ptic_other);
-    const std::uint8_t size = branch_.instruction.size;
-    Kind kind = Kind::kReturn;
-    switch (branch) {
-      case ptic_call:
-        // A call to the next instruction only asks where it is.
-        if (ip == last_ip_ + size && !branch_.instruction.indirect) return;
-        if (returns_.size() == 2 * PacketScanner::kMaxReturns) {
-          returns_.erase(returns_.begin(), returns_.begin() + PacketScanner::kMaxReturns);
-        }
-        returns_.push_back(last_ip_ + size);
-        [[fallthrough]];
-      case ptic_far_call:
-        kind = Kind::kCall;
-        break;
-      case ptic_return:
-        if (!returns_.empty() && returns_.back() == ip) returns_.pop_back();
-        break;
-      case ptic_far_return:
-        break;
-      case ptic_jump:
-      case ptic_far_jump:
-        kind = branch_.instruction.indirect ? Kind::kIndirectJump : Kind::kJump;
-        if (site_.contains(ip)) return;
-        break;
-      case ptic_cond_jump:
-        kind = Kind::kConditionalJump;
-        if (site_.contains(ip)) return;
-        break;
-      default:
+  // Not every branch will do for a start: a CPU may defer its packet past later ones.
+  void await_start(Event event) {
+    const bool overflowed = idle_ == Idle::kOverflowed;
+    const bool from_kernel = was_in_kernel_;
+    if (event != Event::kBits) was_in_kernel_ = in_kernel(packets_->ip());
+    switch (event) {
+      case Event::kEnable:
+      case Event::kSync:
+        return begin(event == Event::kEnable);
+      case Event::kOverflow:
+        return overflow();
+      case Event::kPass:
+        if (overflowed) begin(true);
         return;
-    }
-    const Routine* left = site_.routine;
-    if (!site_.contains(ip)) site_ = view_.site(ip);
-    if (kind >= Kind::kJump && site_.routine == left) return;
-    out_.add(step_to(kind, ip, size));
-    // With the kernel traced, threads change without tracing ever stopping.
-    if (in_kernel(last_ip_) && &owner(time_) != thread_) {
-      stop(ip);
-      attribute();
-    }
-  }
-
-  Step step_to(Kind kind, std::uint64_t ip, std::uint8_t size = 0) const {
-    return {time_, last_ip_, ip,   site_.routine,
-            0,     kind,     size, site_.starts_routine && ip == site_.start};
-  }
-
-  // The thread leaves the trace, and should come back at `ip` if that is known.
-  void stop(std::uint64_t ip, std::uint8_t size = 0) {
-    branch_ = {};
-    if (out_.is_open()) out_.end({time_, last_ip_, ip, nullptr, 0, Kind::kEnd, size, false});
-  }
-
-  // False if the thread that now runs is not worth decoding.
-  bool handle(const pt_event& event) {
-    const bool has_ip = event.ip_suppressed == 0;
-    // Whatever branch came last did so before the event.
-    const auto reach = [&](std::uint64_t ip) {
-      if (out_.is_open()) arrive(ip);
-      next_ip_ = ip;
-      if (event.has_tsc != 0) set_clock(event.tsc);
-    };
-    switch (event.type) {
-      case ptev_enabled:
-        reach(event.variant.enabled.ip);
-        return attribute_entry(next_ip_);
-      case ptev_disabled: {
-        const bool returns = branch_.kind == ptic_call || branch_.kind == ptic_far_call;
-        if (returns || !has_ip) branch_.kind = ptic_other;
-        reach(has_ip ? event.variant.disabled.ip : 0);
-        const std::uint8_t size = returns ? branch_.instruction.size : 0;
-        stop(returns ? last_ip_ + size : next_ip_, size);
-        return true;
-      }
-      case ptev_async_disabled:
-        reach(event.variant.async_disabled.at);
-        stop(next_ip_);
-        return true;
-      case ptev_async_branch:
-        reach(event.variant.async_branch.from);
-        interrupt(event.variant.async_branch.to);
-        return true;
-      case ptev_exec_mode:
-        if (!has_ip) return true;
-        reach(event.variant.exec_mode.ip);
-        return out_.is_open() || attribute();
-      case ptev_tsx:
-        if (has_ip) reach(event.variant.tsx.ip);
-        aborted_ = event.variant.tsx.aborted != 0;
-        return true;
-      case ptev_overflow:
-        return overflow(event);
+      case Event::kTarget:
+      case Event::kInterrupt:
+      case Event::kAbort:
+        // Erratum SKD010: the FUP after an overflow may be dropped.
+        if (overflowed || (from_kernel && !was_in_kernel_)) return begin(true);
+        break;
+      case Event::kDamaged:
+        if (idle_ != Idle::kLost) damaged(packets_->damage());
+        return;
       default:
-        return true;
+        break;
+    }
+    if (idle_ == Idle::kDisabled) damaged("a branch while tracing is off");
+  }
+
+  void begin(bool is_entry) {
+    const std::uint64_t ip = packets_->ip();
+    const bool was_lost = std::exchange(idle_, Idle::kLost) == Idle::kLost;
+    read_clock();
+    const bool wanted = is_entry ? attribute_entry(ip) : attribute();
+    if (std::exchange(overflowed_, nullptr) == thread_) lost_.reset();
+    if (!wanted) return;
+    Block& block = find(ip);
+    // One gap stands for all of a thread's returns to code that is missing.
+    if (was_lost && block.exit == Exit::kNoCode && blamed_ == thread_) return;
+    blamed_ = nullptr;
+    at_ = &block;
+  }
+
+  void follow(Event event) {
+    patience_ = kPatience;
+    switch (event) {
+      case Event::kBits:
+        if (wants_addresses_ || in_kernel(at_->ip) || !out_.is_open()) return take_bits(bits());
+        return wants_steps_ ? race<true>() : race<false>();
+      case Event::kTarget:
+        return take_target();
+      case Event::kDisable:
+        return disable();
+      case Event::kPause:
+        if (!run_to(packets_->from())) return;
+        read_clock();
+        return pause();
+      case Event::kAbort:
+      case Event::kInterrupt:
+        return interrupt(event == Event::kAbort);
+      case Event::kPass:
+      case Event::kSync:
+        if (!run_to(packets_->ip())) return;
+        read_clock();
+        if (!out_.is_open()) begin(false);
+        return;
+      case Event::kOverflow:
+        return overflow();
+      case Event::kEnable:
+        // Erratum APL12: a FUP may follow an overflow though tracing is off.
+        if (out_.is_open()) damaged("tracing begins twice");
+        at_ = nullptr;
+        return begin(true);
+      default:
+        return damaged(packets_->damage());
     }
   }
 
-  void interrupt(std::uint64_t ip) {
-    const bool aborted = std::exchange(aborted_, false);
-    if (!out_.is_open()) return;
-    last_ip_ = std::exchange(next_ip_, ip);
-    site_ = view_.site(ip);
-    // An aborted transaction goes back to where it began, as longjmp does.
-    out_.add(step_to(aborted ? Kind::kIndirectJump : Kind::kInterrupt, ip));
+  // Left-aligned, with a one behind the last.
+  static constexpr std::uint64_t kNoBits = std::uint64_t{1} << 63;
+  std::uint64_t bits() const {
+    const std::uint64_t given = packets_->bits();
+    return (given << 1 | 1) << std::countl_zero(given);
   }
 
-  bool overflow(const pt_event& event) {
-    const Thread* interrupted = out_.is_open() ? thread_ : nullptr;
-    lost_ = Gap::Reason::kOverflow;
-    if (interrupted != nullptr) gap_for_loss();
-    returns_.clear();
-    if (event.has_tsc != 0) set_clock(event.tsc);
-    const bool wanted =
-        event.ip_suppressed != 0 ? attribute() : attribute_entry(event.variant.overflow.ip);
-    if (event.ip_suppressed != 0) return true;
-    if (thread_ != interrupted) lost_ = Gap::Reason::kOverflow;
-    return wanted;
-  }
-
-  void gap(Gap::Reason reason, std::string detail) {
-    branch_ = {};
-    out_.gap(*thread_, time_, reason, std::move(detail));
-  }
-
-  void gap_for_loss() {
-    const Gap::Reason reason = *std::exchange(lost_, std::nullopt);
-
-    gap(reason, reason == Gap::Reason::kOverflow ? "overflow: the trace has no packets for a while"
-                                                 : "not recorded: the trace has a hole");
-  }
-
-  void report(int error) {
-    if (error == -pte_nomap) {
-      const Segment* segment = view_.segment(next_ip_);
-      const std::string file = segment != nullptr ? " in " + printable(segment->file->path()) : "";
-      gap(Gap::Reason::kMissingCode, next_ip_ != 0
-                                         ? fmt::format("no code at {:#x}{}", next_ip_, file)
-                                         : fmt::format("no code after {:#x}", last_ip_));
-    } else if (error == -pte_retstack_empty && scanner_) {
-      gap(Gap::Reason::kMissingCode,
-          fmt::format("the return at {:#x} is from a call that lies in a gap", last_ip_));
-    } else {
-      const char* what = error == kEndlessLoop ? "an endless loop"
-                         : error == kTooMuch   ? "too much between two PSBs"
-                                               : pt_errstr(pt_errcode(error));
-      gap(Gap::Reason::kDamaged, fmt::format("damaged trace: {}", what));
-    }
-  }
-
-  // libipt can only go on at the next PSB, which may be 100,000 instructions away and belong to
-  // another thread. So look for the next place where the IP is known, and write a PSB before it.
-  bool resume(bool skipping) {
-    stop(0);
-    if (!scanner_) {
-      original_.assign(buffer_.begin() + kHeadroom, buffer_.end());
-      scanner_.emplace(setup_, original_);
-    }
-    const std::uint64_t failed_at = offset();
-    const Thread* stopped = thread_;
-    while (const auto anchor = scanner_->next()) {
-      if (anchor->end + kHeadroom <= failed_at) continue;
-      if (const auto tsc = scanner_->tsc()) set_clock(*tsc);
-      if (!(anchor->is_psb ? attribute() : attribute_entry(anchor->ip))) continue;
-      if (view_.code(anchor->ip).empty()) {
-        next_ip_ = anchor->ip;
-        if (std::exchange(stopped, thread_) != thread_) report(-pte_nomap);
-        skipping = false;
-        continue;
+  // The same as take_bits() and take_target(), for the blocks that are already linked. Nearly all
+  // time is spent here, so it keeps its state in registers, and leaves whatever is rare to those.
+  template <bool kSteps>
+  void race() {
+    PacketReader& packets = *packets_;
+    Block* block = at_;
+    Block* last = last_;
+    std::uint64_t left = bits();
+    std::uint32_t count = 0;
+    unsigned patience = kPatience;
+    bool has_target = false;
+    for (;;) {
+      Block* next = nullptr;
+      const Exit exit = block->exit;
+      if (exit == Exit::kConditional) {
+        next = block->next[left >> 63];
+        if (next == nullptr || has_target) break;
+        left <<= 1;
+      } else if (block->is_direct()) {
+        next = block->next[1];
+        if (next == nullptr || --patience == 0) break;
+        if (exit == Exit::kCall) returns_.push(*block);
+      } else if (has_target) {
+        if (exit > Exit::kIndirectJump) break;
+        next = &graph_.at(packets.ip(), packets.mode());
+        if (next->count == 0 || in_kernel(next->ip)) break;
+        if (exit == Exit::kIndirectCall) returns_.push(*block);
+        has_target = false;
+      } else {
+        const Block* call = returns_.entries[returns_.top % Returns::kSize].call;
+        if (exit != Exit::kReturn || left < kNoBits || returns_.depth == 0 || call == nullptr ||
+            (next = call->next[0]) == nullptr)
+          break;
+        --returns_.top;
+        --returns_.depth;
+        left <<= 1;
       }
-      if (!skipping) returns_.clear();
-      restart(*anchor);
+      count += block->count;
+      if constexpr (kSteps) {
+        if (!block->is_direct()) told_tsc_ = packets.tsc();
+        if (next->routine == nullptr) graph_.name(*next);
+        if (next->routine != block->last_routine ||
+            (exit != Exit::kConditional && exit != Exit::kJump)) {
+          out_.count(std::exchange(count, 0));
+          add_step(*block, *next);
+        }
+      }
+      last = std::exchange(block, next);
+      if (left != kNoBits || has_target) continue;
+
+      if (count > kMaxInstructions || out_.size() > kMaxSteps) break;
+      const Event event = packets.next();
+      patience = kPatience;
+      if (event == Event::kBits) {
+        left = bits();
+      } else if (event == Event::kTarget) {
+        has_target = true;
+      } else {
+        held_ = event;
+        break;
+      }
+    }
+    out_.count(count);
+    at_ = block;
+    if (last != last_) last_ip_ = (last_ = last)->last_ip();
+    patience_ = kPatience;
+    if (has_target) return take_target();
+    take_bits(left);
+  }
+
+  void take_bits(std::uint64_t left) {
+    while (left != kNoBits) {
+      Block* const block = run_to_branch();
+      if (block == nullptr) return;
+      told_tsc_ = packets_->tsc();
+      if (block->exit == Exit::kConditional) {
+        arrive(*block, successor(*block, left >> 63));
+        left <<= 1;
+      } else if (block->exit == Exit::kReturn) {
+        if (!take_return(*block, left >= kNoBits)) return;
+        left <<= 1;
+      } else if (const Event event = packets_->next(); event == Event::kTarget) {
+        // The CPU has deferred this packet until that of the later bits was full.
+        leave_by_target(*block);
+      } else {
+        if (event != Event::kEnd) damaged(kMisfit);
+        held_ = event;
+        at_ = nullptr;
+        return;
+      }
+      if (at_ == nullptr) return;
+    }
+  }
+
+  bool take_return(Block& block, bool taken) {
+    if (!taken) {
+      damaged(kMisfit);
+    } else if (returns_.depth == 0) {
+      fail(Gap::Reason::kMissingCode,
+           fmt::format("the return at {:#x} is from a call that lies in a gap", last_ip_));
+    } else {
+      --returns_.depth;
+      const Returns::Entry entry = returns_.entries[returns_.top-- % Returns::kSize];
+      arrive(block, entry.call != nullptr ? successor(*entry.call, 0)
+                                          : find(entry.address, mode_of(block)));
       return true;
     }
     return false;
   }
 
-  // The CPU compresses a return even if another thread has run since the call. libipt can be told
-  // of such calls only by decoding them, so it is led through one call for each.
-  void restart(const Anchor& anchor) {
-    const std::size_t calls = std::min(returns_.size(), PacketScanner::kMaxReturns);
-    std::vector<std::uint64_t> path{returns_.end() - static_cast<std::ptrdiff_t>(calls),
-                                    returns_.end()};
-    for (std::uint64_t& address : path) address -= kIndirectCall.size();
-    path.push_back(anchor.ip);
-    const std::string preamble = scanner_->preamble(path);
-    const std::size_t at = kHeadroom + anchor.end - preamble.size();
-    std::copy(preamble.begin(), preamble.end(), buffer_.data() + at);
+  void take_target() {
+    Block* const block = run_to_branch();
+    if (block == nullptr) return;
+    if (block->exit == Exit::kConditional) return damaged(kMisfit);
+    leave_by_target(*block);
+  }
 
-    int status = pt_blk_sync_set(decoder_.get(), at);
-    pt_blk_set_image(decoder_.get(), calls_only_.get());
-    for (std::size_t done = 0; done < calls && status >= 0;) {
-      if ((status & pts_event_pending) != 0) {
-        pt_event event;
-        status = pt_blk_event(decoder_.get(), &event, sizeof(event));
-      } else {
-        pt_block block;
-        status = pt_blk_next(decoder_.get(), &block, sizeof(block));
-        ++done;
+  void leave_by_target(Block& block) {
+    told_tsc_ = packets_->tsc();
+    if (block.exit == Exit::kIndirectCall) returns_.push(block);
+    arrive(block, find(packets_->ip()));
+  }
+
+  // Runs up to and with the next branch that needs a packet. Null after a gap.
+  Block* run_to_branch() {
+    while (run_block()) {
+      if (!at_->is_direct()) return at_;
+      if (!take_direct()) break;
+    }
+    return nullptr;
+  }
+
+  bool run_to(std::uint64_t ip) {
+    while (at_->ip != ip) {
+      if (const std::size_t count = count_before(*at_, ip); count != 0) {
+        run(count);
+        at_ = &find(ip, mode_of(*at_));
+      } else if (!run_block()) {
+        return false;
+      } else if (!at_->is_direct()) {
+        damaged(kMisfit);
+        return false;
+      } else if (!take_direct()) {
+        return false;
       }
     }
-    pt_blk_set_image(decoder_.get(), image_);
-    status_after_resuming_ = status;
+    return true;
   }
 
-  std::uint64_t offset() const {
-    std::uint64_t value = 0;
-    pt_blk_get_offset(decoder_.get(), &value);
-    return value;
+  // How many of the block's instructions lie before one at `ip`. Zero if it has none there.
+  std::size_t count_before(const Block& block, std::uint64_t ip) const {
+    std::uint64_t address = block.ip;
+    std::size_t count = 0;
+    for (const std::uint8_t length : graph_.lengths(block)) {
+      if (address == ip) return count;
+      address += length;
+      ++count;
+    }
+    return 0;
   }
 
-  void read_clock() {
-    std::uint64_t tsc = 0;
-    if (pt_blk_time(decoder_.get(), &tsc, nullptr, nullptr) >= 0) set_clock(tsc);
+  bool run_block() {
+    if (at_->exit == Exit::kNoCode) {
+      const Segment* segment = at_->segment;
+      fail(Gap::Reason::kMissingCode,
+           fmt::format("no code at {:#x}{}", at_->ip,
+                       segment != nullptr ? " in " + printable(segment->file->path()) : ""));
+    } else if (at_->exit == Exit::kBadCode) {
+      damaged("it leads to no instruction");
+    } else {
+      run(at_->count);
+    }
+    return at_ != nullptr;
   }
+
+  // The first instructions of the block at hand.
+  void run(std::size_t count) {
+    if (!out_.is_open()) {
+      if (lost_) gap_for_loss();
+      out_.begin(*thread_, step_to(Kind::kBegin, *at_));
+    }
+    last_ = at_;
+    last_ip_ = at_->last_ip();
+    if (wants_addresses_ || count != at_->count) {
+      std::uint64_t ip = at_->ip;
+      for (const std::uint8_t length : graph_.lengths(*at_).first(count)) {
+        if (wants_addresses_) out_.add_address(ip);
+        last_ip_ = std::exchange(ip, ip + length);
+      }
+    }
+    out_.count(static_cast<std::uint32_t>(count));
+  }
+
+  bool take_direct() {
+    if (--patience_ == 0) {
+      damaged("an endless loop");
+      return false;
+    }
+    if (at_->exit == Exit::kCall) returns_.push(*at_);
+    arrive(*at_, successor(*at_, 1));
+    return at_ != nullptr;
+  }
+
+  static pt_exec_mode mode_of(const Block& block) { return static_cast<pt_exec_mode>(block.mode); }
+
+  Block& successor(Block& block, std::size_t way) {
+    if (block.next[way] != nullptr) return *block.next[way];
+    Block& next = find(way != 0 ? block.target : block.end, mode_of(block));
+    if (next.segment == block.segment) block.next[way] = &next;
+    return next;
+  }
+
+  Block& find(std::uint64_t ip) { return find(ip, packets_->mode()); }
+  Block& find(std::uint64_t ip, pt_exec_mode mode) {
+    Block& block = graph_.at(ip, mode);
+    return block.segment == nullptr && catch_up(ip) ? graph_.at(ip, mode) : block;
+  }
+
+  void arrive(Block& from, Block& to) {
+    at_ = &to;
+    const bool kernel = in_kernel(from.ip);
+    if (!wants_steps_ && !kernel) return;
+    if (from.routine == nullptr) graph_.name(from);
+    if (to.routine == nullptr) graph_.name(to);
+    // With the kernel traced, threads change without tracing ever stopping.
+    if (!add_step(from, to) || !kernel || &owner(time_) == thread_) return;
+    stop(to.ip);
+    if (!attribute()) lose();
+  }
+
+  bool add_step(const Block& from, const Block& to) {
+    Kind kind = Kind::kReturn;
+    switch (from.exit) {
+      case Exit::kCall:
+      case Exit::kIndirectCall:
+      case Exit::kFarCall:
+        kind = Kind::kCall;
+        break;
+      case Exit::kReturn:
+      case Exit::kFarReturn:
+        break;
+      case Exit::kFall:
+        return false;
+      default:
+        if (to.routine == from.last_routine) return false;
+        kind = from.exit == Exit::kConditional ? Kind::kConditionalJump
+               : from.exit == Exit::kJump      ? Kind::kJump
+                                               : Kind::kIndirectJump;
+    }
+    set_clock(told_tsc_);
+    Step& step = out_.add();
+    step.time = time_;
+    step.from = from.last_ip();
+    step.to = to.ip;
+    step.routine = to.routine;
+    step.kind = kind;
+    step.size = from.last_size;
+    step.at_entry = to.at_entry;
+    return true;
+  }
+
+  Step step_to(Kind kind, Block& block) {
+    if (block.routine == nullptr) graph_.name(block);
+    return {time_, last_ip_, block.ip, block.routine, 0, kind, 0, block.at_entry};
+  }
+
+  void disable() {
+    const bool has_ip = packets_->has_ip();
+    for (;;) {
+      if (!run_block()) return;
+      if (!at_->is_direct() ||
+          (has_ip && at_->exit != Exit::kFall && at_->target == packets_->ip()))
+        break;
+      if (!take_direct()) return;
+    }
+    Block& block = *at_;
+    if (!has_ip && !block.is_far()) return damaged(kMisfit);
+    const bool returns = block.exit == Exit::kCall || block.exit == Exit::kIndirectCall ||
+                         block.exit == Exit::kFarCall;
+    if (has_ip && !returns) arrive(block, find(packets_->ip()));
+    read_clock();
+    const bool ends_handler =
+        x86::signal_return(BlockGraph::code(block), block.mode == ptem_64bit).has_value();
+    stop(returns  ? block.end
+         : has_ip ? packets_->ip()
+                  : 0,
+         returns ? block.last_size : 0, ends_handler);
+    at_ = nullptr;
+    idle_ = Idle::kDisabled;
+  }
+
+  void interrupt(bool aborted) {
+    const std::uint64_t from = packets_->from();
+    // Erratum BDM64: the branch before an abort may have been given a wrong target.
+    if (aborted && packets_->errata().bdm64 != 0 && !leads_to(from)) at_ = &find(from);
+    if (!run_to(from)) return;
+    read_clock();
+    at_ = &find(packets_->ip());
+    if (!out_.is_open()) return;
+    last_ip_ = from;
+    // An aborted transaction goes back to where it began, as longjmp does.
+    out_.add(step_to(aborted ? Kind::kIndirectJump : Kind::kInterrupt, *at_));
+  }
+
+  bool leads_to(std::uint64_t ip) {
+    Block* block = at_;
+    for (unsigned left = kPatience; block->ip != ip && count_before(*block, ip) == 0; --left) {
+      if (left == 0 || !block->is_direct()) return false;
+      block = &successor(*block, 1);
+    }
+    return true;
+  }
+
+  // The thread leaves the trace, and should come back at `ip` if that is known.
+  void stop(std::uint64_t ip, std::uint8_t size = 0, bool ends_handler = false) {
+    if (!out_.is_open()) return;
+    Block& block = at_ != nullptr ? *at_ : *last_;
+    if (block.routine == nullptr) graph_.name(block);
+    out_.end({time_, last_ip_, ip, block.ip == ip ? block.routine : block.last_routine, 0,
+              Kind::kEnd, size, false, ends_handler});
+  }
+
+  void pause() {
+    stop(at_ != nullptr ? at_->ip : 0);
+    at_ = nullptr;
+    idle_ = Idle::kDisabled;
+  }
+
+  void lose() {
+    at_ = nullptr;
+    idle_ = Idle::kLost;
+    was_in_kernel_ = in_kernel(packets_->ip());
+  }
+
+  void overflow() {
+    overflowed_ = out_.is_open() ? thread_ : nullptr;
+    lost_ = Gap::Reason::kOverflow;
+    if (overflowed_ != nullptr) gap_for_loss();
+    lost_ = Gap::Reason::kOverflow;
+    read_clock();
+    attribute();
+    at_ = nullptr;
+    idle_ = Idle::kOverflowed;
+  }
+
+  void gap(Gap::Reason reason, std::string detail) {
+    out_.gap(*thread_, time_, reason, std::move(detail));
+  }
+
+  void gap_for_loss() {
+    const Gap::Reason reason = *std::exchange(lost_, std::nullopt);
+    gap(reason, reason == Gap::Reason::kOverflow ? "overflow: the trace has no packets for a while"
+                                                 : "not recorded: the trace has a hole");
+  }
+
+  void fail(Gap::Reason reason, std::string detail) {
+    if (!thread_->process->omitted) gap(reason, std::move(detail));
+    blamed_ = thread_;
+    returns_.depth = 0;
+    lose();
+  }
+
+  void damaged(const char* what) {
+    fail(Gap::Reason::kDamaged, fmt::format("damaged trace: {}", what));
+  }
+
+  void read_clock() { set_clock(told_tsc_ = packets_->tsc()); }
 
   void set_clock(std::uint64_t tsc) {
     if (tsc == tsc_ || !chunk_->timed) return;
@@ -427,7 +603,6 @@ class BlockChunkDecoder final : public ChunkDecoder {
 
   // Another thread may have mapped code since this one was last in the kernel.
   bool catch_up(std::uint64_t ip) {
-    if (view_.segment(ip) != nullptr) return false;
     for (const Time time : {sideband_time(time_), sideband_time(chunk_->end)}) {
       if (thread_->process->space_at(time).find(ip) == nullptr) continue;
       use_code_of(time);
@@ -437,36 +612,35 @@ class BlockChunkDecoder final : public ChunkDecoder {
   }
 
   void use_code_of(Time time) {
-    image_ = view_.select(*thread_->process, time);
-    pt_blk_set_image(decoder_.get(), image_);
+    if (!graph_.select(*thread_->process, time)) return;
+    for (Returns::Entry& entry : returns_.entries) entry.call = nullptr;
   }
 
   const Recording& recording_;
   const TraceSetup& setup_;
-  CodeView view_;
-  std::unique_ptr<pt_image, void (*)(pt_image*)> calls_only_{pt_image_alloc(nullptr),
-                                                             pt_image_free};
+  BlockGraph graph_;
   StepWriter out_;
 
   const Chunk* chunk_ = nullptr;
+  bool wants_steps_ = false;
   bool wants_addresses_ = false;
-  std::vector<std::uint8_t> buffer_;    // The chunk, in which preambles overwrite what is decoded.
-  std::vector<std::uint8_t> original_;  // The same untouched, once the scanner needs it.
-  std::unique_ptr<pt_block_decoder, void (*)(pt_block_decoder*)> decoder_{nullptr,
-                                                                          pt_blk_free_decoder};
-  std::optional<PacketScanner> scanner_;
-  std::vector<Time> stamps_;  // The chunk's timestamps, if the trace does not keep time.
-  int status_after_resuming_ = 0;
+  std::vector<std::uint8_t> buffer_;
+  std::optional<PacketReader> packets_;
+  std::optional<Event> held_;  // It has been read, but not yet followed.
+  std::vector<Time> stamps_;   // The chunk's timestamps, if the trace does not keep time.
 
   const Thread* thread_ = nullptr;
-  pt_image* image_ = nullptr;
-  Site site_;
-  Branch branch_;
+  Block* at_ = nullptr;  // The next to run. If it is null, `idle_` says why.
+  Idle idle_ = Idle::kDisabled;
+  Block* last_ = nullptr;
   std::uint64_t last_ip_ = 0;
-  std::uint64_t next_ip_ = 0;           // Zero unless an event has told it.
-  std::vector<std::uint64_t> returns_;  // The return addresses that the CPU may remember.
-  std::optional<Gap::Reason> lost_;     // A gap that is owed to whichever thread runs next.
-  bool aborted_ = false;
+  Returns returns_;
+  unsigned patience_ = 0;
+  bool was_in_kernel_ = false;
+  std::optional<Gap::Reason> lost_;     // A gap that is owed to whichever thread runs next,
+  const Thread* overflowed_ = nullptr;  // unless that is this one, which has had it.
+  const Thread* blamed_ = nullptr;      // It has had a gap, and nothing has run since.
+  std::uint64_t told_tsc_ = 0;          // As of the last packet that a branch has used.
   std::uint64_t tsc_ = 0;
   Time time_ = 0;
 };
@@ -476,7 +650,7 @@ class BlockChunkDecoder final : public ChunkDecoder {
 std::unique_ptr<ChunkDecoder> ChunkDecoder::create(const Recording& recording,
                                                    const SymbolIndex& symbols,
                                                    RoutineTable& routines) {
-  return std::make_unique<BlockChunkDecoder>(recording, symbols, routines);
+  return std::make_unique<GraphWalker>(recording, symbols, routines);
 }
 
 }  // namespace itrace::decode

@@ -1,4 +1,4 @@
-// Follows one chunk's packets through the code, with libipt's block decoder.
+// Follows one chunk's packets through the code, from block to block.
 #pragma once
 
 #include <memory>

@@ -27,6 +27,30 @@ struct Selected {
   Time last_moment;
 };
 
+// On a busy CPU, most of a chunk may be others'.
+void keep_only(const Thread& thread, DecodedChunk& chunk) {
+  DecodedChunk kept{.slices = {},
+                    .steps = {},
+                    .gaps = std::move(chunk.gaps),
+                    .addresses = {},
+                    .timed = chunk.timed};
+  for (const DecodedChunk::Slice& slice : chunk.slices) {
+    if (slice.thread != &thread) continue;
+    const std::uint32_t first = chunk.steps[slice.first].instructions;
+    const std::uint32_t end = chunk.steps[slice.end - 1].instructions;
+    const auto start = static_cast<std::uint32_t>(kept.steps.size());
+    kept.slices.push_back({&thread, start, start + slice.end - slice.first});
+    kept.steps.insert(kept.steps.end(), chunk.steps.begin() + slice.first,
+                      chunk.steps.begin() + slice.end);
+    if (chunk.addresses.empty()) continue;
+    for (Step& step : std::span{kept.steps}.subspan(start))
+      step.instructions += static_cast<std::uint32_t>(kept.addresses.size()) - first;
+    kept.addresses.insert(kept.addresses.end(), chunk.addresses.begin() + first,
+                          chunk.addresses.begin() + end);
+  }
+  chunk = std::move(kept);
+}
+
 }  // namespace
 
 struct FlowDecoder::State {
@@ -78,7 +102,11 @@ FlowTotals FlowDecoder::decode(const Filter& filter, const FlowOptions& options,
 
   InOrder<DecodedChunk> decoded{
       selected.size(), static_cast<unsigned>(workers), [&](unsigned worker, std::size_t job) {
-        return state_->decode(worker, *selected[job].chunk, options.detail);
+        const Chunk& chunk = *selected[job].chunk;
+        // The filter's times cut between steps, which counting alone does not make.
+        const bool is_cut = options.detail == FlowOptions::Detail::kCounts &&
+                            (chunk.start < filter.from || chunk.end > filter.to);
+        return state_->decode(worker, chunk, is_cut ? FlowOptions::Detail::kCalls : options.detail);
       }};
   Replay replay{state_->recording, state_->untraced, filter, options.detail, sink};
   std::uint64_t done = 0;
@@ -91,7 +119,8 @@ FlowTotals FlowDecoder::decode(const Filter& filter, const FlowOptions& options,
 }
 
 FlowTotals FlowDecoder::decode_last(const Thread& thread, Time until, std::size_t events,
-                                    FlowSink& sink) {
+                                    FlowSink& sink, FlowOptions::Detail detail) {
+  const bool by_calls = detail == FlowOptions::Detail::kCalls;
   Filter filter;
   filter.threads.resize(state_->recording.threads.size());
   filter.threads[thread.index] = true;
@@ -103,36 +132,41 @@ FlowTotals FlowDecoder::decode_last(const Thread& thread, Time until, std::size_
   });
 
   std::vector<std::pair<Time, DecodedChunk>> decoded;  // With each chunk's start, the last first.
-  std::priority_queue<Time> uncounted;
+  std::priority_queue<std::pair<Time, std::size_t>> uncounted;
   std::size_t found = 0;
   std::uint64_t instructions = 0;
-  while (!selected.empty() && found < events && decoded.size() < kMaxLastChunks &&
-         instructions < kMaxLastInstructions) {
+  while (!selected.empty() && found < events &&
+         (!by_calls || (decoded.size() < kMaxLastChunks && instructions < kMaxLastInstructions))) {
     const Chunk& chunk = *selected.back().chunk;
     selected.pop_back();
     // Whatever is older than the chunks that are left out would have holes.
     filter.from = selected.empty() || !chunk.timed ? 0 : selected.back().last_moment;
-    const DecodedChunk& result =
-        decoded.emplace_back(chunk.start, state_->decode(0, chunk, FlowOptions::Detail::kCalls))
-            .second;
+    DecodedChunk& result =
+        decoded.emplace_back(chunk.start, state_->decode(0, chunk, detail)).second;
     for (const DecodedChunk::Slice& slice : result.slices) {
       if (slice.thread != &thread) continue;
       for (std::uint32_t i = slice.first; i < slice.end; ++i) {
         const Step& step = result.steps[i];
         if (step.time > until) break;
-        if (i != slice.first) instructions += step.instructions - result.steps[i - 1].instructions;
-        if (step.kind == Step::Kind::kCall || step.kind == Step::Kind::kReturn) {
-          uncounted.push(step.time);
+        const std::size_t count =
+            i != slice.first ? step.instructions - result.steps[i - 1].instructions : 0;
+        instructions += count;
+        if (!by_calls) {
+          if (count != 0) uncounted.emplace(result.steps[i - 1].time, count);
+        } else if (step.kind == Step::Kind::kCall || step.kind == Step::Kind::kReturn) {
+          uncounted.emplace(step.time, 1);
         }
       }
     }
-    for (; !uncounted.empty() && uncounted.top() >= filter.from; uncounted.pop()) ++found;
+    keep_only(thread, result);
+    for (; !uncounted.empty() && uncounted.top().first >= filter.from; uncounted.pop())
+      found += uncounted.top().second;
   }
 
   std::reverse(decoded.begin(), decoded.end());
   std::stable_sort(decoded.begin(), decoded.end(),
                    [](const auto& a, const auto& b) { return a.first < b.first; });
-  Replay replay{state_->recording, state_->untraced, filter, FlowOptions::Detail::kCalls, sink};
+  Replay replay{state_->recording, state_->untraced, filter, detail, sink};
   for (std::size_t i = 0; i < decoded.size(); ++i) {
     replay.add(std::move(decoded[i].second),
                i + 1 < decoded.size() ? decoded[i + 1].first : kForever);

@@ -13,6 +13,9 @@
 
 namespace itrace::decode {
 
+// How far a trace's times may be from those of samples and switches, where the two clocks drift.
+inline constexpr Time kClockDrift = 5'000'000;
+
 // One object for each function, so its address identifies it. Valid as long as the FlowDecoder.
 struct Routine {
   enum class Role : std::uint8_t {
@@ -140,8 +143,10 @@ class FlowDecoder {
   FlowTotals decode(const Filter& filter, const FlowOptions& options, FlowSink& sink);
 
   // Gives the sink the end of one thread's trace up to `until`: at least `events` calls and
-  // returns if there are that many, and often more. Its cost does not depend on the rest.
-  FlowTotals decode_last(const Thread& thread, Time until, std::size_t events, FlowSink& sink);
+  // returns, or instructions, if there are that many, and often more. Its cost does not depend on
+  // the rest.
+  FlowTotals decode_last(const Thread& thread, Time until, std::size_t events, FlowSink& sink,
+                         FlowOptions::Detail detail = FlowOptions::Detail::kCalls);
 
  private:
   struct State;

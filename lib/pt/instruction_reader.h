@@ -1,4 +1,4 @@
-// The length and kind of a single x86 instruction.
+// The lengths of x86 instructions, up to the next branch.
 #pragma once
 
 #include <intel-pt.h>
@@ -11,44 +11,47 @@
 
 namespace itrace::decode {
 
-struct Instruction {
-  std::uint8_t size = 0;  // Zero if the bytes are no instruction.
-  pt_insn_class kind = ptic_error;
-  bool indirect = false;  // A jump or call through a register or memory.
+// How a run of instructions ends.
+enum class Exit : std::uint8_t {
+  kConditional,
+  kReturn,
+  kCall,
+  kJump,
+  kFall,  // With no branch.
+  kIndirectCall,
+  kIndirectJump,
+  kFarCall,  // System calls too.
+  kFarReturn,
+  kFarJump,
+  kNoCode,  // These two have no instructions.
+  kBadCode,
 };
 
-// libipt's blocks tell neither, and it exports its instruction decoder only as part of a trace
-// decoder. So this one runs that on a trace of one instruction, and remembers the answers.
+// libipt knows the length of any instruction, also of one that is newer than itself. It exports
+// that only as part of a trace decoder, so this runs one on a trace of one taken branch.
 class InstructionReader {
  public:
+  struct Ending {
+    Exit exit = Exit::kFall;
+    std::uint64_t target = 0;  // Of a direct branch.
+  };
+
+  static constexpr std::size_t kMostInstructions = 256;
+
   InstructionReader();
   InstructionReader(const InstructionReader&) = delete;
   InstructionReader& operator=(const InstructionReader&) = delete;
 
-  // The one that `code` starts with. Those bytes must stay as they are while the reader lives.
-  Instruction read(Bytes code, pt_exec_mode mode) {
-    Entry& entry = cache_[reinterpret_cast<std::uintptr_t>(code.data()) % kCacheSize];
-    if (entry.code != code.data() || entry.mode != mode) {
-      entry = {code.data(), mode, decode(code, mode)};
-    }
-    return entry.instruction;
-  }
+  // Appends the lengths of those that begin in the first `limit` bytes of `code`, which is at `ip`.
+  Ending read(Bytes code, std::size_t limit, std::uint64_t ip, pt_exec_mode mode,
+              std::vector<std::uint8_t>& lengths);
 
  private:
-  static constexpr std::size_t kCacheSize = 1 << 15;
-  static constexpr std::size_t kTraceSize = 32;
+  static constexpr std::size_t kTraceSize = 30;
 
-  struct Entry {
-    const std::uint8_t* code = nullptr;
-    pt_exec_mode mode = ptem_unknown;
-    Instruction instruction;
-  };
-
-  Instruction decode(Bytes code, pt_exec_mode mode);
-
-  std::vector<Entry> cache_{kCacheSize};
   std::array<std::uint8_t, kTraceSize> trace_{};
   Bytes code_;
+  std::uint64_t ip_ = 0;
   std::unique_ptr<pt_insn_decoder, void (*)(pt_insn_decoder*)> decoder_{nullptr,
                                                                         pt_insn_free_decoder};
 };

@@ -70,8 +70,8 @@ void Replay::play(const DecodedChunk& chunk, const DecodedChunk::Slice& slice) {
   const Thread& thread = *slice.thread;
   std::unique_ptr<ThreadState>& slot = threads_[thread.index];
   if (!slot) {
-    FlowSink* listener = detail_ == FlowOptions::Detail::kCalls ? &sink_ : nullptr;
-    slot = std::make_unique<ThreadState>(ThreadState{CallStack{thread, listener}});
+    slot = std::make_unique<ThreadState>();
+    if (detail_ == FlowOptions::Detail::kCalls) slot->stack.emplace(thread, sink_);
   }
   ThreadState& state = *slot;
   FlowTotals::PerThread& totals = totals_.threads[thread.index];
@@ -112,10 +112,12 @@ void Replay::play(const DecodedChunk& chunk, const DecodedChunk::Slice& slice) {
     if (is_gap) {
       gap(state, chunk.gaps[step.to], time);
     } else {
-      state.stack.apply(step, state.time = time);
+      state.time = time;
+      if (state.stack) state.stack->apply(step, time);
       totals.last_ip = step.to != 0 ? step.to : step.from;
     }
   }
+  if (!steps.empty()) state.continuity.stop(steps.back());
   totals.end = state.time;
 }
 
@@ -124,18 +126,21 @@ void Replay::begin(ThreadState& state, const Thread& thread, Step step, Time tim
   if (state.begun) {
     using Extent = UntracedRuns::Extent;
     const Extent untraced = timed ? untraced_.between(thread, state.time, time) : Extent::kNone;
-    if (untraced == Extent::kWhole || !state.stack.continues(step) ||
-        (untraced == Extent::kPart && !state.stack.resumes_exactly(step))) {
+    const auto fit = state.continuity.resume(step);
+    if (untraced == Extent::kWhole || fit == Continuity::Fit::kNone ||
+        (untraced == Extent::kPart && fit != Continuity::Fit::kExact)) {
       gap(state, {&thread, 0, Gap::Reason::kNotRecorded, "not recorded: it ran outside the trace"},
           state.time);
     }
   }
   state.begun = true;
-  state.stack.apply(step, state.time = time);
+  state.time = time;
+  if (state.stack) state.stack->apply(step, time);
 }
 
 void Replay::gap(ThreadState& state, Gap gap, Time time) {
-  state.stack.apply({.kind = Step::Kind::kGap}, state.time = time);
+  state.time = time;
+  if (state.stack) state.stack->apply({.kind = Step::Kind::kGap}, time);
   if (std::exchange(state.in_gap, true)) return;
   FlowTotals::PerThread& totals = totals_.threads[gap.thread->index];
   ++totals.gaps;
@@ -147,7 +152,7 @@ void Replay::gap(ThreadState& state, Gap gap, Time time) {
 FlowTotals Replay::finish() {
   drain(kForever);
   for (const auto& state : threads_) {
-    if (state) state->stack.finish();
+    if (state && state->stack) state->stack->finish();
   }
   for (const FlowTotals::PerThread& thread : totals_.threads) {
     totals_.instructions += thread.instructions;

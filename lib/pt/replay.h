@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/pt/call_stack.h"
+#include "lib/pt/continuity.h"
 #include "lib/pt/flow.h"
 #include "lib/pt/steps.h"
 
@@ -47,7 +48,8 @@ class Replay {
     }
   };
   struct ThreadState {
-    CallStack stack;
+    std::optional<CallStack> stack;  // Only if calls are wanted.
+    Continuity continuity;
     Time time = 0;
     bool begun = false;
     bool in_gap = false;

@@ -1,6 +1,7 @@
 #include "lib/pt/step_writer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace itrace::decode {
 
@@ -48,12 +49,10 @@ void StepWriter::spread_times(const DecodedChunk::Slice& slice) {
 }
 
 DecodedChunk StepWriter::take(bool timed) {
-  DecodedChunk result = work_;
+  DecodedChunk result = std::exchange(work_, {});
   result.timed = timed;
-  work_.slices.clear();
-  work_.steps.clear();
-  work_.gaps.clear();
-  work_.addresses.clear();
+  work_.steps.reserve(result.steps.size() * 5 / 4);
+  work_.addresses.reserve(result.addresses.size() * 5 / 4);
   instructions_ = 0;
   return result;
 }

@@ -18,12 +18,21 @@ class StepWriter {
   void add_address(std::uint64_t address) { work_.addresses.push_back(address); }
 
   void begin(const Thread& thread, const Step& step);
-  void add(const Step& step) { work_.steps.emplace_back(step).instructions = instructions_; }
+  void add(const Step& step) {
+    add() = step;
+    work_.steps.back().instructions = instructions_;
+  }
+  // To be filled in where it lies, which is much quicker than a copy.
+  Step& add() {
+    Step& step = work_.steps.emplace_back();
+    step.instructions = instructions_;
+    return step;
+  }
   void end(const Step& step);
   // Ends the open slice, if there is one.
   void gap(const Thread& thread, Time time, Gap::Reason reason, std::string detail);
 
-  // Everything so far. The writer starts afresh, and keeps its memory.
+  // Everything so far. The writer starts afresh.
   DecodedChunk take(bool timed);
 
  private:

@@ -25,11 +25,12 @@ struct Step {
   Time time = 0;
   std::uint64_t from = 0;
   std::uint64_t to = 0;
-  const Routine* routine = nullptr;  // The one at `to`. Null for kEnd and kGap.
+  const Routine* routine = nullptr;  // The one at `to`; for kEnd, where it stopped. Null for kGap.
   std::uint32_t instructions = 0;    // How many the chunk has had so far.
   Kind kind = Kind::kBegin;
-  std::uint8_t size = 0;  // Of the instruction at `from`, for a call or system call.
-  bool at_entry = false;  // `to` is the routine's first instruction.
+  std::uint8_t size = 0;      // Of the instruction at `from`, for a call or system call.
+  bool at_entry = false;      // `to` is the routine's first instruction.
+  bool ends_handler = false;  // It is the kEnd of the system call that ends a signal's handler.
 };
 
 struct DecodedChunk {

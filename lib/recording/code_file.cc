@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include <sys/mman.h>
 #include "lib/base/scratch.h"
 #include "lib/recording/elf_layout.h"
 
@@ -31,17 +30,6 @@ const std::string& CodeFile::local_path() const {
 Bytes CodeFile::bytes() const {
   std::call_once(located_, [this] { locate(); });
   return mapping_.bytes();
-}
-
-std::string CodeFile::openable_path(std::uint64_t offset, std::uint64_t size) const {
-  if (::access(local_path().c_str(), R_OK) == 0) return local_path();
-  const std::lock_guard lock{copy_mutex_};
-  if (!copy_) copy_.reset(::memfd_create("itrace-code", MFD_CLOEXEC));
-  if (!copied_.contains({offset, size})) {
-    if (!write_all_at(copy_.get(), bytes().subspan(offset, size), offset)) return {};
-    copied_.emplace(offset, size);
-  }
-  return "/proc/self/fd/" + std::to_string(copy_.get());
 }
 
 void CodeFile::locate() const {

@@ -6,9 +6,8 @@
 #include <string>
 #include <vector>
 
-#include <set>
 #include "lib/base/bytes.h"
-#include "lib/base/fd.h"
+
 #include "lib/base/mapping.h"
 
 namespace itrace::decode {
@@ -40,9 +39,6 @@ class CodeFile {
   const std::string& local_path() const;
   // The whole of that file, valid as long as the recording.
   Bytes bytes() const;
-  // A path with that part of it, for a library that opens files itself: a process that has given up
-  // root may have no right to local_path().
-  std::string openable_path(std::uint64_t offset, std::uint64_t size) const;
 
  private:
   void locate() const;
@@ -54,9 +50,6 @@ class CodeFile {
   mutable std::once_flag located_;
   mutable std::string local_path_;
   mutable Mapping mapping_;
-  mutable std::mutex copy_mutex_;
-  mutable UniqueFd copy_;
-  mutable std::set<std::pair<std::uint64_t, std::uint64_t>> copied_;
 };
 
 }  // namespace itrace::decode

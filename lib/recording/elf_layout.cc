@@ -38,7 +38,7 @@ std::vector<ElfLayout::Section> sections_of(Elf* elf, Bytes file) {
 
 }  // namespace
 
-ElfLayout ElfLayout::of(Bytes file) {
+ElfLayout ElfLayout::of(Bytes file, std::size_t most_loads) {
   [[maybe_unused]] static const unsigned version = elf_version(EV_CURRENT);
   ElfLayout layout;
   // libelf leaves an image in the machine's own byte order untouched.
@@ -49,14 +49,24 @@ ElfLayout ElfLayout::of(Bytes file) {
   std::size_t count = 0;
   if (elf_kind(elf.get()) != ELF_K_ELF || elf_getphdrnum(elf.get(), &count) != 0) return layout;
   layout.is_64_bit = gelf_getclass(elf.get()) == ELFCLASS64;
-  for (std::size_t index = 0; index < std::min(count, kMaxHeaders); ++index) {
+  GElf_Ehdr header{};
+  gelf_getehdr(elf.get(), &header);
+  layout.entry = header.e_entry;
+  layout.header_count = count;
+  for (std::size_t index = 0; index < std::min(count, most_loads); ++index) {
     GElf_Phdr part{};
     if (gelf_getphdr(elf.get(), static_cast<int>(index), &part) == nullptr ||
         part.p_offset > file.size())
       continue;
     const auto size = std::min<std::uint64_t>(part.p_filesz, file.size() - part.p_offset);
     if (part.p_type == PT_LOAD)
-      layout.loads.push_back({part.p_vaddr, part.p_offset, size, (part.p_flags & PF_X) != 0});
+      layout.loads.push_back({part.p_vaddr, part.p_offset, size, (part.p_flags & PF_X) != 0,
+                              (part.p_flags & PF_W) != 0, part.p_memsz});
+    if (part.p_type == PT_LOAD && header.e_phoff - part.p_offset < size)
+      layout.headers = part.p_vaddr + header.e_phoff - part.p_offset;
+    if (part.p_type == PT_DYNAMIC) layout.dynamic = part.p_vaddr;
+    if (part.p_type == PT_INTERP)
+      layout.interpreter = load_string(file.first(part.p_offset + size), part.p_offset);
     if (part.p_type == PT_GNU_EH_FRAME) layout.unwind_index = part.p_vaddr;
   }
   layout.sections = sections_of(elf.get(), file);

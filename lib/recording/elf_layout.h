@@ -16,6 +16,8 @@ struct ElfLayout {
     std::uint64_t file_offset = 0;
     std::uint64_t file_size = 0;
     bool executable = false;
+    bool writable = false;
+    std::uint64_t memory_size = 0;
   };
   struct Section {
     std::string_view name;  // These two point into the file.
@@ -25,16 +27,22 @@ struct ElfLayout {
   };
 
   // Empty for anything that is not ELF.
-  static ElfLayout of(Bytes file);
+  static ElfLayout of(Bytes file, std::size_t most_loads = 256);
 
   // Null if there is none.
   const Section* section(std::string_view name) const;
 
-  std::vector<Load> loads;         // By address; at most 256.
+  std::vector<Load> loads;         // By address.
   std::vector<Section> sections;   // At most 256.
   std::string build_id;            // In hex. May be empty.
   std::uint64_t unwind_index = 0;  // The address of .eh_frame_hdr, or zero.
   std::uint64_t unwind_table = 0;  // That of .eh_frame, if there is no such index.
+  std::uint64_t entry = 0;
+  // The addresses of the dynamic section and the program headers, or zero.
+  std::uint64_t dynamic = 0;
+  std::uint64_t headers = 0;
+  std::size_t header_count = 0;
+  std::string_view interpreter;
   bool is_64_bit = true;
 };
 

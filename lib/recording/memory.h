@@ -1,6 +1,7 @@
 // The pieces of a process's memory that were saved at its end.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 
@@ -11,6 +12,24 @@ namespace itrace::decode {
 class Memory {
  public:
   void add(std::uint64_t address, Bytes content) { pieces_[address] = content; }
+
+  // Only those parts of it that are not there yet.
+  void fill(std::uint64_t address, Bytes content) {
+    content = content.first(std::min<std::uint64_t>(content.size(), ~address));
+    while (!content.empty()) {
+      std::uint64_t size = from(address).size();
+      if (size == 0) {
+        const auto next = pieces_.upper_bound(address);
+        size = std::min<std::uint64_t>(content.size(),
+                                       next != pieces_.end() ? next->first - address : ~address);
+        add(address, content.first(size));
+      }
+      content = content.subspan(std::min<std::uint64_t>(size, content.size()));
+      address += size;
+    }
+  }
+
+  const std::map<std::uint64_t, Bytes>& pieces() const { return pieces_; }
 
   // As much as there is from that address on.
   Bytes from(std::uint64_t address) const {

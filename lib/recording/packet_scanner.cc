@@ -1,11 +1,11 @@
 #include "lib/recording/packet_scanner.h"
 
 #include <algorithm>
-#include <array>
+
 #include <cstring>
 #include <new>
 
-#include "lib/recording/packet_writer.h"
+#include "lib/recording/packet_clock.h"
 
 namespace itrace::decode {
 namespace {
@@ -14,8 +14,6 @@ constexpr std::string_view kPsb =
     "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
 constexpr std::size_t kMaxSyncPointSize = 512;
 
-using PacketDecoder = std::unique_ptr<pt_packet_decoder, void (*)(pt_packet_decoder*)>;
-
 pt_config bare_config(Bytes trace) {
   pt_config config;
   pt_config_init(&config);
@@ -23,14 +21,6 @@ pt_config bare_config(Bytes trace) {
   config.begin = const_cast<std::uint8_t*>(trace.data());
   config.end = config.begin + trace.size();
   return config;
-}
-
-PacketDecoder open_packets(Bytes trace) {
-  const pt_config config = bare_config(trace);
-  PacketDecoder decoder{pt_pkt_alloc_decoder(&config), pt_pkt_free_decoder};
-  if (!decoder) throw std::bad_alloc();
-  pt_pkt_sync_set(decoder.get(), 0);
-  return decoder;
 }
 
 std::optional<SyncPoint> read_sync_point(Bytes trace, std::size_t offset) {
@@ -86,16 +76,32 @@ std::optional<std::uint64_t> last_tsc(const TraceSetup& setup, Bytes trace) {
   for (std::size_t tail = 4096;; tail *= 4) {
     const std::size_t from = trace.size() - std::min(tail, trace.size());
     if (const auto point = find_sync_point(trace, from)) {
-      PacketScanner scanner{setup, trace.subspan(point->offset)};
-      while (scanner.next()) {
+      const auto decoder = open_packets(trace.subspan(point->offset));
+      PacketClock clock{setup};
+      for (pt_packet packet{};;) {
+        if (pt_pkt_next(decoder.get(), &packet, sizeof(packet)) <= 0) {
+          if (pt_pkt_sync_forward(decoder.get()) < 0) break;
+        } else if (packet.type == ppt_mtc) {
+          clock.crystal(packet.payload.mtc.ctc);
+        } else {
+          clock.read(packet);
+        }
       }
-      return scanner.tsc();
+      return clock.tsc() != 0 ? std::optional{clock.tsc()} : std::nullopt;
     }
     if (from == 0) return std::nullopt;
   }
 }
 
 }  // namespace
+
+PacketDecoder open_packets(Bytes trace) {
+  const pt_config config = bare_config(trace);
+  PacketDecoder decoder{pt_pkt_alloc_decoder(&config), pt_pkt_free_decoder};
+  if (!decoder) throw std::bad_alloc();
+  pt_pkt_sync_set(decoder.get(), 0);
+  return decoder;
+}
 
 pt_config make_pt_config(const TraceSetup& setup, Bytes trace) {
   pt_config config = bare_config(trace);
@@ -160,157 +166,6 @@ void measure_stream(const TraceSetup& setup, TraceStream& stream) {
     if (tail.empty()) tail.assign(bytes.begin(), bytes.end());
     if (tail.size() >= kEnough || piece - stream.pieces.rbegin() > 256) return;
   }
-}
-
-PacketScanner::PacketScanner(const TraceSetup& setup, Bytes trace)
-    : setup_(setup),
-      trace_(trace),
-      psb_may_precede_enable_(errata_of(setup).bdm70 != 0),
-      decoder_(open_packets(trace)) {}
-
-bool PacketScanner::read(pt_packet& packet) {
-  for (;;) {
-    if (pt_pkt_next(decoder_.get(), &packet, sizeof(packet)) > 0) return true;
-    std::uint64_t offset = 0;
-    pt_pkt_get_offset(decoder_.get(), &offset);
-    const auto point = find_sync_point(trace_, offset + 1);
-    if (!point || pt_pkt_sync_set(decoder_.get(), point->offset) < 0) return false;
-  }
-}
-
-std::optional<PacketScanner::Anchor> PacketScanner::next() {
-  bool in_header = false;
-  bool header_has_ip = false;
-  bool after_overflow = false;
-  pt_packet packet{};
-  while (read(packet)) {
-    switch (packet.type) {
-      case ppt_psb:
-        last_ip_ = 0;
-        in_header = true;
-        header_has_ip = false;
-        break;
-      case ppt_psbend:
-        if (in_header && header_has_ip && !enable_follows()) return anchor(true);
-        in_header = false;
-        break;
-      case ppt_ovf:
-        in_header = false;
-        after_overflow = true;
-        break;
-      case ppt_fup:
-        if (!update_ip(packet.payload.ip)) break;
-        if (after_overflow && !in_header) return anchor();
-        header_has_ip = in_header;
-        break;
-      case ppt_tip: {
-        const bool was_in_kernel = in_kernel(last_ip_);
-        if (update_ip(packet.payload.ip) && was_in_kernel && !in_kernel(last_ip_)) return anchor();
-        break;
-      }
-      case ppt_tip_pge:
-        if (update_ip(packet.payload.ip)) return anchor();
-        break;
-      case ppt_tip_pgd:
-        update_ip(packet.payload.ip);
-        after_overflow = false;
-        break;
-      case ppt_mode:
-        if (packet.payload.mode.leaf == pt_mol_exec) mode_ = packet.payload.mode.bits.exec;
-        break;
-      default:
-        keep_time(packet);
-    }
-  }
-  return std::nullopt;
-}
-
-PacketScanner::Anchor PacketScanner::anchor(bool is_psb) const {
-  std::uint64_t offset = 0;
-  pt_pkt_get_offset(decoder_.get(), &offset);
-  return {last_ip_, offset, is_psb};
-}
-
-// Erratum BDM70: a PSB just before tracing is enabled may have an IP, though no code runs yet.
-bool PacketScanner::enable_follows() {
-  if (!psb_may_precede_enable_) return false;
-  const std::size_t end = anchor().end;
-  constexpr std::array kSilent{ppt_pad, ppt_tsc, ppt_tma,  ppt_cbr, ppt_mtc,
-                               ppt_cyc, ppt_pip, ppt_vmcs, ppt_mode};
-  pt_packet packet{};
-  while (pt_pkt_next(decoder_.get(), &packet, sizeof(packet)) > 0 &&
-         std::find(kSilent.begin(), kSilent.end(), packet.type) != kSilent.end()) {
-  }
-  pt_pkt_sync_set(decoder_.get(), end);
-  return packet.type == ppt_tip_pge;
-}
-
-void PacketScanner::keep_time(const pt_packet& packet) {
-  if (packet.type == ppt_cbr) {
-    bus_ratio_ = packet.payload.cbr.ratio;
-  } else if (packet.type == ppt_tsc) {
-    tsc_ = packet.payload.tsc.tsc;
-    crystal_.reset();
-  } else if (packet.type == ppt_tma && tsc_) {
-    crystal_ = packet.payload.tma.ctc;
-    since_crystal_ = packet.payload.tma.fc;
-    crystal_from_mtc_ = false;
-  } else if (packet.type == ppt_mtc && tsc_ && crystal_ && setup_.tsc_ratio_denominator != 0) {
-    // An MTC holds 8 bits of the crystal clock, from the period upwards; a TMA, its low 16.
-    const std::uint32_t now = std::uint32_t{packet.payload.mtc.ctc} << setup_.mtc_period;
-    const int bits =
-        crystal_from_mtc_ ? setup_.mtc_period + 8 : std::min(setup_.mtc_period + 8, 16);
-    const std::uint64_t ticks = (now - *crystal_) & ((1U << bits) - 1);
-    *tsc_ += ticks * setup_.tsc_ratio_numerator / setup_.tsc_ratio_denominator - since_crystal_;
-    crystal_ = now;
-    since_crystal_ = 0;
-    crystal_from_mtc_ = true;
-  }
-}
-
-bool PacketScanner::update_ip(const pt_packet_ip& packet) {
-  const auto replace_low = [&](int bits) {
-    last_ip_ = (last_ip_ >> bits << bits) | packet.ip;
-    return true;
-  };
-  switch (packet.ipc) {
-    case pt_ipc_update_16:
-      return replace_low(16);
-    case pt_ipc_update_32:
-      return replace_low(32);
-    case pt_ipc_update_48:
-      return replace_low(48);
-    case pt_ipc_sext_48:
-      last_ip_ = (packet.ip >> 47 & 1) != 0 ? ~std::uint64_t{0} : 0;
-      return replace_low(48);
-    case pt_ipc_full:
-      last_ip_ = packet.ip;
-      return true;
-    default:
-      return false;
-  }
-}
-
-std::string PacketScanner::preamble(std::span<const std::uint64_t> path) const {
-  PacketWriter writer;
-  pt_packet packet{};
-  writer.put(ppt_psb);
-  if (tsc_) writer.tsc(*tsc_);
-  if (tsc_ && crystal_) {
-    packet.type = ppt_tma;
-    packet.payload.tma = {static_cast<std::uint16_t>(*crystal_), since_crystal_};
-    writer.put(packet);
-  }
-  if (bus_ratio_ != 0) {
-    packet.type = ppt_cbr;
-    packet.payload.cbr.ratio = bus_ratio_;
-    writer.put(packet);
-  }
-  writer.mode(pt_get_exec_mode(&mode_));
-  writer.ip(ppt_fup, path.front());
-  writer.put(ppt_psbend);
-  for (const std::uint64_t ip : path.subspan(1)) writer.ip(ppt_tip, ip);
-  return writer.bytes();
 }
 
 }  // namespace itrace::decode

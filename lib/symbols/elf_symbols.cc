@@ -46,6 +46,14 @@ class ElfSymbols final : public SymbolFile {
     return place->second;
   }
 
+  std::string variable(std::uint64_t position, const VariableQuery& query) const override {
+    if (source(position).empty()) return {};
+    const std::lock_guard lock{mutex_};
+    Dwarf_Addr bias = 0;
+    module_->dwarf(bias);
+    return source_index_->variable(*address_of(position) - bias, query);
+  }
+
   std::optional<std::uint64_t> linked_address(std::uint64_t position) const override {
     const std::lock_guard lock{mutex_};
     return address_of(position);

@@ -7,6 +7,7 @@
 #include "lib/base/input_file.h"
 #include "lib/base/text.h"
 #include "lib/symbols/demangle.h"
+#include "lib/symbols/variable_names.h"
 
 namespace itrace::decode {
 namespace {
@@ -152,6 +153,13 @@ std::vector<SourceFrame> SourceIndex::at(std::uint64_t address) {
                       static_cast<int>(number_attribute(*call, DW_AT_call_line))});
   }
   return frames;
+}
+
+std::string SourceIndex::variable(std::uint64_t address, const VariableQuery& query) {
+  auto unit = unit_at(address);
+  const auto function = unit ? function_at(*unit, address) : std::nullopt;
+  return function ? name_variable(full_unit(*unit), *function, address, query.ip - address, query)
+                  : "";
 }
 
 }  // namespace itrace::decode

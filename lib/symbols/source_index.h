@@ -18,6 +18,8 @@ class SourceIndex {
 
   // As SymbolFile::source, for an address in the DWARF's own terms.
   std::vector<SourceFrame> at(std::uint64_t address);
+  // Likewise, SymbolFile::variable.
+  std::string variable(std::uint64_t address, const VariableQuery& query);
 
  private:
   // The entries that cover address ranges.

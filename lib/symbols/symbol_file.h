@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -60,6 +61,17 @@ struct SourceFrame {
   int line = 0;          // Zero if unknown.
 };
 
+// A thread that is about to run the instruction at `ip`, and an address that it uses.
+struct VariableQuery {
+  using Value = std::optional<std::uint64_t>;
+
+  std::uint64_t ip = 0;
+  std::uint64_t address = 0;
+  Value frame;                               // The stack pointer before its function was called.
+  std::function<Value(unsigned)> registers;  // By DWARF's numbers.
+  std::function<Value(std::uint64_t)> read;
+};
+
 // Where to look for the debug information that was split off a file.
 struct DebugSearch {
   // Those in ITRACE_DEBUG_PATH, or else /usr/lib/debug.
@@ -99,6 +111,11 @@ class SymbolFile {
   // The source at `position`, from the innermost inlined function outwards. Empty without debug
   // information. Cached, but slow the first time. For a return address, pass `position - 1`.
   virtual const std::vector<SourceFrame>& source(std::uint64_t position) const;
+
+  // What the code at `position` calls that address: "session->user". Printable. Empty if unknown.
+  virtual std::string variable(std::uint64_t /*position*/, const VariableQuery& /*query*/) const {
+    return {};
+  }
 
   // The address that `position` was linked at, which is what addr2line takes. Only for ELF.
   virtual std::optional<std::uint64_t> linked_address(std::uint64_t position) const;

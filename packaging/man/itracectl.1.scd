@@ -44,9 +44,13 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 	followed from thread to thread, to its cause or to a deadlock. A long span
 	has its load and waits drawn over time.
 
-*export* _SOURCE_ *--format* perfetto|chrome|folded|lldb|calls|instructions [*-o* _FILE_]
+*export* _SOURCE_ *--format* perfetto|chrome|folded|lldb|calls|instructions|core [*-o* _FILE_]
 	Convert for another tool. Takes the filters of *show*. With *--off-cpu*,
 	folded stacks are those of waits.
+
+*debug* _SOURCE_ [_MATCH_...] [*--* _GDB-ARGUMENTS_...]
+	Open one process of a snapshot in *gdb*(1). With Intel PT, its reverse
+	commands work. For root, gdb runs as a user without rights.
 
 *get* _ID_ [*--redact*] *-o* _FILE_
 	Pack a snapshot, with the code that ran, as an _.itrace_ file. With *--redact*

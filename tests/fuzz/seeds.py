@@ -60,6 +60,16 @@ def main(folder):
                + forge.tip(0x1234) + forge.OVERFLOW + forge.fup(program.inner) + forge.taken("0")
                + forge.DISABLE + forge.psb(200) + forge.enable(program.outer) + forge.taken("11"))
     data.trace(2, packets)
+    seed("packets", "troubles", packets)
+    seed("packets", "timed", forge.psb(1000, program.again) + b"\x02\x73\xf8" + bytes(4)
+         + b"\x02\x03\x20\0" + (forge.taken("1111") + b"\x59\x02\x1b") * 9 + program.laps(9))
+    for name, commands in {
+            "opening": ["qSupported:swbreak+", "QStartNoAckMode", "?", "qC", "Hgpa.b", "Tpa.b", "g",
+                        *(f"qXfer:{what}:read::0,fff" for what in
+                          ("features", "auxv", "threads", "libraries-svr4")), "m401000,20"],
+            "moving": ["Hgpa.b", "Hc0", "bs", "bs", "g", f"Z0,{program.outer:x},1", "bc", "c", "s",
+                       "Z2,7000,8", "bc", "m7000,8", "z2,7000,8", "vKill;a"]}.items():
+        seed("gdb_protocol", name, "".join(f"+${each}#00" for each in commands).encode())
     seed("perf_data", "file", data.content())
     seed("perf_data", "piped", data.piped())
     data.records = [forge.record(81, compress(b"".join(data.records)))]

@@ -45,6 +45,13 @@ def by_thread(text):
     return threads
 
 
+def assert_same_as_libipt(recording):
+    result = subprocess.run([BUILD / "tests/bin/judge-decoder", "compare", recording.data, "1000"],
+                            stdout=subprocess.PIPE, check=True)
+    found = json.loads(result.stdout)
+    assert found["instructions"] > 10000 and found["differences"] == 0 and found["earlier"] <= 10
+
+
 def assert_same_as_perf(recording):
     ours = by_thread(export(recording.data, "instructions"))
     theirs = by_thread(recording.script("--itrace=i1i", "--hide-call-graph", "-F", "tid,ip"))
@@ -76,6 +83,7 @@ def depths(source, tid):
 def test_a_program_that_does_everything(record, options):
     recording, output = record(options, "gauntlet")
     assert_same_as_perf(recording)
+    assert_same_as_libipt(recording)
     assert gaps(recording.data) == []
     found = depths(recording.data, int(output))
     assert [found[f"after_{stage}"] for stage in STAGES] == [[1]] * len(STAGES)
@@ -127,6 +135,7 @@ def test_an_overflow_is_one_gap(guest, record):
     guest.run(f"echo 15000 >{KNOBS}/overflow_after")
     recording, _ = record("-e intel_pt//u -a -Se", "fib 15")
     assert_same_as_perf(recording)
+    assert_same_as_libipt(recording)
     (gap,) = gaps(recording.data)
     assert "overflow" in gap
     calls = [line.split(maxsplit=2)[2] for line in export(recording.data, "calls").splitlines()]

@@ -24,5 +24,6 @@ Command trigger_remove_command();
 Command trigger_resolve_command();
 Command show_command();
 Command export_command();
+Command debug_command();
 
 }  // namespace itrace::ctl

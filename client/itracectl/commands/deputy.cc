@@ -110,7 +110,7 @@ Result<std::unique_ptr<Deputy>> Deputy::appoint(Orders orders) {
   if (deputy->pid_ == 0) deputy->serve(other_end.get());
 
   deputy->debuginfod_cache_ = open_debuginfod_cache();
-  ITRACE_CHECK(become_nobody());
+  ITRACE_CHECK(become_nobody(deputy->orders_.as_stranger));
   open_files_through([self = deputy.get(), task = tasks.size() - 1](const std::string& path) {
     return self->run(task, path);
   });

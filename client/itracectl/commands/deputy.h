@@ -28,6 +28,9 @@ class Deputy {
     std::vector<Task> tasks;
     // Runs last, with the rights, however this process ends.
     std::function<void()> clean_up;
+    // Root becomes a user of its own, since nobody's other processes could reach its files and
+    // children.
+    bool as_stranger = false;
   };
 
   // Root becomes nobody here. Anybody else stays as they are, and carries out the orders in person.

@@ -40,7 +40,7 @@ std::string describe_formats() {
   std::string text = "Formats:\n";
   for (const Format* format : decode::kFormats) {
     text += fmt::format("  {:<14}{}{}\n", format->name, format->summary,
-                        format->samples ? "" : " (needs Intel PT)");
+                        format->needs_trace() ? " (needs Intel PT)" : "");
   }
   return text;
 }
@@ -53,7 +53,7 @@ Result<unsigned> parse_jobs(const Invocation& call) {
 }
 
 Result<> check_contents(const Invocation& call, const Format& format, const ExportJob& job) {
-  if (job.recording.traces.empty() && !format.samples) {
+  if (job.recording.traces.empty() && format.needs_trace()) {
     return fail(ENODATA,
                 fmt::format("{} holds no Intel PT trace, which --format {} needs",
                             call.value("SOURCE"), format.name),
@@ -70,7 +70,9 @@ Result<> check_contents(const Invocation& call, const Format& format, const Expo
 Result<> write_export(const Format& format, const ExportJob& job, const std::string& path) {
   enum Task : std::uint8_t { kOpenBundleFile, kCommit };
   const bool bundle = format.shape == Format::Shape::kFolder;
-  ITRACE_TRY(target, bundle ? ExportTarget::open_bundle(path) : ExportTarget::open(path));
+  ITRACE_TRY(target,
+             bundle ? ExportTarget::open_bundle(path)
+                    : ExportTarget::open(path, format.shape == Format::Shape::kCore ? 0600 : 0666));
   Deputy::Orders orders = orders_to_read(job.recording);
   orders.tasks = {
       [&](const std::string& name) { return target.open_in_bundle(name); },
@@ -106,7 +108,7 @@ Result<int> run_export(const Invocation& call) {
     return wrong_usage(fmt::format("--format {} makes a folder", format.name),
                        "name it with -o FOLDER");
   }
-  if (format.shape == Format::Shape::kBinary && to_terminal) {
+  if (format.shape != Format::Shape::kText && to_terminal) {
     return wrong_usage(fmt::format("--format {} is binary", format.name),
                        "name a file with -o FILE");
   }

@@ -57,7 +57,8 @@ struct Command {
   std::string summary;
   std::string details{};  // Ends --help: explanation and examples.
   std::vector<Option> options{};
-  std::string rest_name{};  // If set, the command needs words after "--".
+  std::string rest_name{};  // If set, the command takes words after "--".
+  bool rest_is_optional = false;
   // Returns the exit status. A failure is printed for it, and exits with 1, or with 2 if it comes
   // from wrong_usage().
   std::function<Result<int>(const Invocation&)> run;

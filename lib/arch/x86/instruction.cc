@@ -6,18 +6,9 @@
 #include <algorithm>
 #include <array>
 #include "lib/arch/x86/decoded.h"
+#include "lib/arch/x86/registers.h"
 
 namespace itrace::x86 {
-namespace {
-
-// perf's number for each register from ZYDIS_REGISTER_RAX on.
-constexpr std::array<unsigned, 16> kPerfNumbers{
-    PERF_REG_X86_AX,  PERF_REG_X86_CX,  PERF_REG_X86_DX,  PERF_REG_X86_BX,
-    PERF_REG_X86_SP,  PERF_REG_X86_BP,  PERF_REG_X86_SI,  PERF_REG_X86_DI,
-    PERF_REG_X86_R8,  PERF_REG_X86_R9,  PERF_REG_X86_R10, PERF_REG_X86_R11,
-    PERF_REG_X86_R12, PERF_REG_X86_R13, PERF_REG_X86_R14, PERF_REG_X86_R15};
-
-}  // namespace
 
 std::optional<MemoryOperand> memory_operand(Bytes code, const Registers& registers) {
   const auto decoded = decode(code);
@@ -35,7 +26,8 @@ std::optional<MemoryOperand> memory_operand(Bytes code, const Registers& registe
   bool known = true;
   const auto add = [&](ZydisRegister name, unsigned times) {
     const auto index = static_cast<std::size_t>(name - ZYDIS_REGISTER_RAX);
-    const auto value = index < kPerfNumbers.size() ? registers(kPerfNumbers[index]) : std::nullopt;
+    const auto value =
+        index < kRegistersByCode.size() ? registers(kRegistersByCode[index]) : std::nullopt;
     known = known && value.has_value();
     operand.address += value.value_or(0) * times;
     return std::string{"%"} + ZydisRegisterGetString(name);
@@ -110,12 +102,6 @@ std::optional<std::uint64_t> returned_by_getter(
                                   : object + static_cast<std::uint64_t>(source.mem.disp.value);
   if (first->is(ZYDIS_MNEMONIC_LEA)) return place;
   return first->is(ZYDIS_MNEMONIC_MOV) ? read(place) : std::nullopt;
-}
-
-bool is_indirect(Bytes code, bool is_64_bit) {
-  const auto decoded = decode(code, is_64_bit);
-  return decoded && (decoded->is(ZYDIS_MNEMONIC_CALL) || decoded->is(ZYDIS_MNEMONIC_JMP)) &&
-         (decoded->memory() != nullptr || decoded->operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER);
 }
 
 References references_in(Bytes code, std::uint64_t address) {

@@ -44,9 +44,6 @@ std::optional<std::uint64_t> returned_by_getter(
     Bytes code, std::uint64_t address, std::uint64_t object,
     const std::function<std::optional<std::uint64_t>(std::uint64_t)>& read);
 
-// Whether a branch takes its target from a register or from memory.
-bool is_indirect(Bytes code, bool is_64_bit);
-
 // What a stretch of straight code at `address` refers to.
 struct References {
   std::vector<std::uint64_t> jump_slots;      // jmp *disp(%rip)

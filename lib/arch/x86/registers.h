@@ -26,6 +26,13 @@ inline constexpr std::array<unsigned, 9> kRegisters32{
     PERF_REG_X86_AX, PERF_REG_X86_CX, PERF_REG_X86_DX, PERF_REG_X86_BX, PERF_REG_X86_SP,
     PERF_REG_X86_BP, PERF_REG_X86_SI, PERF_REG_X86_DI, PERF_REG_X86_IP};
 
+// perf's number for each general register, by its code in an instruction.
+inline constexpr std::array<unsigned, 16> kRegistersByCode{
+    PERF_REG_X86_AX,  PERF_REG_X86_CX,  PERF_REG_X86_DX,  PERF_REG_X86_BX,
+    PERF_REG_X86_SP,  PERF_REG_X86_BP,  PERF_REG_X86_SI,  PERF_REG_X86_DI,
+    PERF_REG_X86_R8,  PERF_REG_X86_R9,  PERF_REG_X86_R10, PERF_REG_X86_R11,
+    PERF_REG_X86_R12, PERF_REG_X86_R13, PERF_REG_X86_R14, PERF_REG_X86_R15};
+
 // Where a function finds its first arguments.
 inline constexpr std::array kArgumentRegisters{"di", "si", "dx", "cx"};
 

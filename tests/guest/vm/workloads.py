@@ -16,6 +16,10 @@ gcc $flags -fPIC -mno-red-zone -c stepped.c
 gcc $flags -shared stepped.o -o libstepped.so
 gcc $flags -shared -fPIC plugin.c -o libplugin.so
 for name in fib threads crasher; do gcc $flags -pthread $name.c stepped.o -o $name; done
+for level in 0 2; do
+  gcc $flags -O$level $([ $level = 2 ] || echo -fno-omit-frame-pointer) -pthread sessions.c \\
+    stepped.o -Wl,-z,now -o sessions-O$level
+done
 for name in marker deafen hog; do gcc $flags -pthread -mno-red-zone $name.c -o $name; done
 g++ $flags -std=c++20 -pthread -Wl,-rpath,'$ORIGIN' gauntlet.cpp stepped.o -o gauntlet
 rm stepped.o

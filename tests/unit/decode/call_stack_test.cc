@@ -59,7 +59,7 @@ class Transcript final : public FlowSink {
                                            {"unknown", nullptr, Role::kUnknown}}};
   Process process_;
   Thread thread_{.process = &process_, .names = {}};
-  CallStack stack_{thread_, this};
+  CallStack stack_{thread_, *this};
   Time time_ = 0;
   std::string text_;
   std::vector<const Routine*> open_;
