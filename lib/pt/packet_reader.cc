@@ -47,7 +47,9 @@ std::optional<PacketReader::Event> PacketReader::read_rare() {
       return Event::kOverflow;
     case ppt_mode:
       if (packet.payload.mode.leaf == pt_mol_exec) {
-        mode_ = pt_get_exec_mode(&packet.payload.mode.bits.exec);
+        const pt_exec_mode mode = pt_get_exec_mode(&packet.payload.mode.bits.exec);
+        if (in_header_) mode_ = mode;
+        if (!in_header_) next_mode_ = mode;
       } else if (!in_header_ && enabled_) {
         (packet.payload.mode.bits.tsx.abrt != 0 ? aborting_ : awaits_place_) = true;
       }
@@ -85,6 +87,7 @@ std::optional<PacketReader::Event> PacketReader::read_flow(const pt_packet& pack
     return bits_ > 1 ? std::optional{Event::kBits} : std::nullopt;
   }
   set_ip(packet.payload.ip.ipc, packet.payload.ip.ip);
+  mode_ = std::exchange(next_mode_, std::nullopt).value_or(mode_);
   const auto from = std::exchange(from_, std::nullopt);
   const bool aborted = std::exchange(aborting_, false);
   last_from_ = from.value_or(0);
@@ -107,6 +110,7 @@ std::optional<PacketReader::Event> PacketReader::read_fup(const pt_packet_ip& pa
     return std::nullopt;
   }
   if (std::exchange(awaits_place_, false)) {
+    mode_ = std::exchange(next_mode_, std::nullopt).value_or(mode_);
     enabled_ |= has_ip_;
     return has_ip_ ? std::optional{Event::kPass} : std::nullopt;
   }

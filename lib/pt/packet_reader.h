@@ -50,7 +50,8 @@ class PacketReader {
       } else if ((head & 7) == 3) {
         clock_.cycles(head >> 3U);
         ++at_;
-      } else if (!from_ && enabled_ && (head == kTip16 || head == kTip32 || head == kTip48)) {
+      } else if (!from_ && !next_mode_ && enabled_ &&
+                 (head == kTip16 || head == kTip32 || head == kTip48)) {
         const int size = head >> 5 << 1;
         const std::uint64_t low = load<std::uint64_t>({at_ + 1, 8}, 0);
         at_ += 1 + size;
@@ -121,7 +122,8 @@ class PacketReader {
   std::uint64_t ip_ = 0;
   bool has_ip_ = false;
   pt_exec_mode mode_ = ptem_64bit;
-  std::optional<std::uint64_t> from_;  // A FUP that awaits its TIP.
+  std::optional<pt_exec_mode> next_mode_;  // From the next TIP on.
+  std::optional<std::uint64_t> from_;      // A FUP that awaits its TIP.
   std::uint64_t last_from_ = 0;
   bool in_header_ = false;
   bool enabled_ = false;
