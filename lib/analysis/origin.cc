@@ -66,6 +66,7 @@ class Origin {
     // If the address is far from the pointer, an index is to blame.
     if (!value || base == x86::kRsp || fault_address - *value >= kNullRegion) return std::nullopt;
     auto load = stretch.load_of(stretch.node_at_arrival(*base, at));
+    is_certain_ = true;
     // Through the copies that functions keep on their stacks.
     for (int count = 0; load && count < 16; ++count) {
       const auto top = stretch.value(stretch.node_of(x86::kRsp, load->distance)).exact();
@@ -74,9 +75,12 @@ class Origin {
                                ? stretch.load_of(store->value)
                                : std::nullopt;
       if (!earlier || earlier->distance < store->distance) break;
+      is_certain_ &= !stretch.has_unknown_stores(store->distance - 1, load->distance);
       load = earlier;
     }
-    return load && load->size == 8 && stretch.value(load->value).is_exact() ? load : std::nullopt;
+    const auto loaded = load && load->size == 8 ? stretch.value(load->value).exact() : std::nullopt;
+    // A good pointer that has since been moved too far is not to blame.
+    return loaded && (loaded == value || *loaded < kNullRegion) ? load : std::nullopt;
   }
 
   static std::optional<Access> last_store(const past::Stretch& stretch, const Access& load) {
@@ -86,7 +90,8 @@ class Origin {
     }
     const bool explains = last && last->address == load.address && last->size == load.size &&
                           stretch.value(last->value).is_exact() &&
-                          stretch.value(last->value).value == stretch.value(load.value).value;
+                          stretch.value(last->value).value == stretch.value(load.value).value &&
+                          !stretch.has_gap(last->distance, load.distance);
     return explains ? last : std::nullopt;
   }
 
@@ -103,9 +108,11 @@ class Origin {
     const auto [function, line] = place_of(*store);
     const std::uint64_t value = stretch.value(load.value).value;
     const Time elapsed = past_.trail().time(load.distance) - past_.trail().time(store->distance);
-    return fmt::format("The pointer was loaded from {}, which {} set to {}{}, {} earlier.", name,
+    is_certain_ &= !stretch.has_unknown_stores(store->distance - 1, load.distance);
+    return fmt::format("The pointer was loaded from {}, which {} set to {}{}, {} earlier.{}", name,
                        function, value == 0 ? "0" : fmt::format("{:#x}", value), line,
-                       format_ns(elapsed));
+                       format_ns(elapsed),
+                       is_certain_ ? "" : " Not every write since then is known.");
   }
 
   decode::StackFrame frame_of(const Access& access) {
@@ -153,6 +160,7 @@ class Origin {
   decode::FlowDecoder decoder_;
   past::ThreadPast past_;
   bool is_whole_ = false;
+  bool is_certain_ = true;
 };
 
 }  // namespace

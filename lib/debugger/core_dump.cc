@@ -39,17 +39,17 @@ Mapping fetch_core_dump(const decode::Recording& recording) {
 
 decode::Memory memory_of_core_dump(Bytes core, const past::Image& image) {
   constexpr std::size_t kMostMappings = 1 << 20;
-  constexpr std::size_t kCompared = 256;
+  constexpr std::size_t kCompared = 128;
   decode::Memory memory;
   for (const auto& load : decode::ElfLayout::of(core, kMostMappings).loads)
     memory.fill(load.address, core.subspan(load.file_offset, load.file_size));
   const decode::Sample* sample = image.threads().front().sample;
   if (sample == nullptr || sample->user_stack.empty()) return {};
   const Bytes theirs = memory.from(past::Registers::of(*sample).general[x86::kRsp].value_or(0));
-  const std::size_t size = std::min({kCompared, sample->user_stack.size(), theirs.size()});
-  return size != 0 && std::ranges::equal(theirs.first(size), sample->user_stack.first(size))
-             ? memory
-             : decode::Memory{};
+  const bool is_same =
+      std::min(theirs.size(), sample->user_stack.size()) >= kCompared &&
+      std::ranges::equal(theirs.first(kCompared), sample->user_stack.first(kCompared));
+  return is_same ? memory : decode::Memory{};
 }
 
 }  // namespace itrace::debugger

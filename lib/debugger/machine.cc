@@ -48,7 +48,7 @@ past::Registers Machine::registers(std::size_t thread) {
 
 std::string Machine::read(std::size_t thread, std::uint64_t address, std::size_t size) {
   const auto distance = distance_of(thread);
-  // One that is at its end before the others has only its stack as it was then.
+  // Its own stack goes with its registers, whenever those were saved.
   const decode::Sample* sample = threads_[thread].thread().sample;
   const std::uint64_t top =
       sample != nullptr ? past::Registers::of(*sample).general[x86::kRsp].value_or(0) : 0;
@@ -57,11 +57,11 @@ std::string Machine::read(std::size_t thread, std::uint64_t address, std::size_t
     const std::uint64_t at = address + found.size();
     const std::size_t wanted = size - found.size();
     Bytes known = image().constants(at);
-    if (distance_ == 0) {
+    if (distance == 0 && sample != nullptr && at - top < sample->user_stack.size()) {
+      known = sample->user_stack.subspan(at - top);
+    } else if (distance_ == 0) {
       if (const Bytes saved = image().saved(at); !saved.empty()) known = saved;
       if (known.empty()) known = core_.from(at);
-    } else if (distance == 0 && sample != nullptr && at - top < sample->user_stack.size()) {
-      known = sample->user_stack.subspan(at - top);
     }
     const std::string more = !known.empty() ? std::string{text_of(known).substr(0, wanted)}
                              : distance.value_or(0) != 0
@@ -94,6 +94,7 @@ Machine::Stop Machine::run(const Motion& motion, const std::function<bool()>& in
   if (!start || !threads_[motion.thread].trail().reaches(1))
     return refuse("The snapshot has no Intel PT trace of this thread at this moment.");
 
+  const std::string watched_before = watched_bytes(motion.thread);
   Halt first = *search(motion.thread, motion, std::nullopt, interrupted);
   for (std::size_t thread = 0; thread < threads_.size() && !motion.alone && !motion.single_step;
        ++thread) {
@@ -109,7 +110,23 @@ Machine::Stop Machine::run(const Motion& motion, const std::function<bool()>& in
   leader_ = first.stop.thread;
   distance_ = first.distance;
   told_of_gap_ = first.stop.reason == Reason::kNoMoreHistory;
+  // gdb would run on without a word.
+  if (first.stop.reason == Reason::kWatchpoint && watched_bytes(leader_) == watched_before) {
+    first.stop.reason = Reason::kSilentStore;
+    first.stop.message =
+        fmt::format("This is a store to {:#x}, whose value is the same or not known. {}",
+                    first.stop.watched, first.stop.message);
+  }
   return first.stop;
+}
+
+std::string Machine::watched_bytes(std::size_t thread) {
+  std::string all;
+  for (const auto& [address, size] : watchpoints) {
+    const std::string known = read(thread, address, size);
+    all += known.size() == size ? "=" + known : "?";
+  }
+  return all;
 }
 
 std::map<past::Distance, std::uint64_t> Machine::watched_stores(std::size_t thread,
@@ -129,7 +146,11 @@ std::optional<Machine::Halt> Machine::search(std::size_t thread, const Motion& m
   Trail& trail = threads_[thread].trail();
   const Distance start = *distance_of(thread);
   Distance at = start;
+  bool may_have_missed = false;
   const auto halt = [&](Reason reason, std::string message = {}, std::uint64_t watched = 0) {
+    if (may_have_missed && !motion.single_step)
+      message += std::string{message.empty() ? "" : " "} +
+                 "Some writes on the way went to addresses that are not known.";
     return Halt{{reason, thread, watched, std::move(message)}, at};
   };
   // Only the thread that was told to move stops for what its trace lacks.
@@ -138,7 +159,6 @@ std::optional<Machine::Halt> Machine::search(std::size_t thread, const Motion& m
   };
   std::map<Distance, std::uint64_t> stores;
   std::pair<Distance, Distance> stores_range{0, 0};
-  bool may_have_missed = false;
 
   for (;;) {
     if (!motion.backwards && at == 0) return lack("");
@@ -159,10 +179,7 @@ std::optional<Machine::Halt> Machine::search(std::size_t thread, const Motion& m
     if (limit && (motion.backwards ? trail.time(at) <= *limit : trail.time(at) >= *limit))
       return std::nullopt;
 
-    if (stores.contains(instruction)) {
-      const char* doubt = "Some writes on the way went to addresses that are not known.";
-      return halt(Reason::kWatchpoint, may_have_missed ? doubt : "", stores[instruction]);
-    }
+    if (stores.contains(instruction)) return halt(Reason::kWatchpoint, "", stores[instruction]);
     if (!watchpoints.empty() && !may_have_missed)
       may_have_missed =
           threads_[thread].stretch_at(instruction).has_unknown_stores(instruction, instruction - 1);

@@ -25,6 +25,7 @@ class Machine {
       kStep,
       kBreakpoint,
       kWatchpoint,
+      kSilentStore,
       kNoMoreHistory,
       kInterrupted
     };
@@ -64,6 +65,7 @@ class Machine {
   std::optional<Halt> search(std::size_t thread, const Motion& motion,
                              std::optional<past::Time> limit,
                              const std::function<bool()>& interrupted);
+  std::string watched_bytes(std::size_t thread);
   std::map<Distance, std::uint64_t> watched_stores(std::size_t thread, Distance distance);
 
   past::Code code_;

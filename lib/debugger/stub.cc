@@ -233,7 +233,10 @@ std::vector<std::string> Stub::resume(bool backwards, bool single_step) {
   if (stop.reason == Reason::kWatchpoint) why = fmt::format("watch:{:x};", stop.watched);
   if (stop.reason == Reason::kNoMoreHistory)
     why = backwards ? "replaylog:begin;" : "replaylog:end;";
-  replies.push_back(stop_reply(stop.reason == Reason::kInterrupted ? SIGINT : SIGTRAP, why));
+  replies.push_back(stop_reply(stop.reason == Reason::kInterrupted   ? SIGINT
+                               : stop.reason == Reason::kSilentStore ? 0
+                                                                     : SIGTRAP,
+                               why));
   return replies;
 }
 

@@ -177,6 +177,12 @@ Result<> write_core(const ExportJob& job, const Destination& to) {
   Memory memory;
   libraries.add_to(memory);
   for (const auto& [address, content] : image.memory().pieces()) memory.fill(address, content);
+  for (const Image::Thread& thread : image.threads()) {
+    const auto top = thread.sample != nullptr
+                         ? past::Registers::of(*thread.sample).general[x86::kRsp]
+                         : std::nullopt;
+    if (top) memory.fill(*top, thread.sample->user_stack);
+  }
   // A file's first page has its build id.
   for (const Image::Module& module : image.modules()) {
     const ElfLayout::Load& first = module.layout.loads.front();

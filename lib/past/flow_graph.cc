@@ -226,7 +226,7 @@ class Builder {
     if (!at.gap.empty()) {
       forget_all();
       interrupted_.clear();
-      graph_.stack_changes.push_back(distance_);
+      graph_.gaps.push_back(distance_);
     } else if (ip != at.expected_ip && !(called_kernel && ip == last_ip_)) {
       change_context(at.expected_ip, ip, called_kernel);
     } else if (distance_ == 0 && !called_kernel && is_half_done(ip)) {
@@ -281,8 +281,9 @@ class Builder {
             all, [&](const auto& each) { return each.back + kClockDrift < sample.time; }),
         std::ranges::partition_point(
             all, [&](const auto& each) { return each.left <= sample.time + kClockDrift; })};
-    // One that lies before what has been decoded cannot be ruled out.
-    if ((!trail_.is_whole() && sample.time < trail_.time(trail_.length()) + kClockDrift) ||
+    // It may also be of one that the trace lacks.
+    if (sample.time < trail_.time(trail_.length()) + kClockDrift ||
+        std::ranges::any_of(near, [](const auto& each) { return !each.gap.empty(); }) ||
         std::ranges::count_if(near, [&](const auto& each) { return fits(each, sample); }) != 1)
       return;
     const Registers registers = Registers::of(sample);

@@ -42,6 +42,7 @@ struct FlowGraph {
   std::vector<OpenCalls::Call> open_calls;  // At the end.
   // Where the stack pointer may have been set to anything.
   std::vector<Distance> stack_changes;
+  std::vector<Distance> gaps;  // Each lies just before that place.
 };
 
 }  // namespace itrace::past

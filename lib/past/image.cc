@@ -40,15 +40,12 @@ Image::Image(const decode::Recording& recording, const decode::Process& process)
     : recording_(recording), process_(process) {
   find_modules();
   find_threads();
-  for (const bool current : {true, false}) {
-    for (const Thread& thread : threads_) {
-      if (thread.sample == nullptr || thread.is_current != current) continue;
-      if (const auto top = Registers::of(*thread.sample).general[x86::kRsp])
-        memory_.fill(*top, thread.sample->user_stack);
-    }
-    if (!current) break;
-    for (const auto& [address, content] : process.memory.pieces()) memory_.fill(address, content);
+  for (const Thread& thread : threads_) {
+    const auto top =
+        thread.is_current ? Registers::of(*thread.sample).general[x86::kRsp] : std::nullopt;
+    if (top) memory_.fill(*top, thread.sample->user_stack);
   }
+  for (const auto& [address, content] : process.memory.pieces()) memory_.fill(address, content);
 }
 
 void Image::find_modules() {

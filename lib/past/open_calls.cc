@@ -55,7 +55,8 @@ OpenCalls::Arrival OpenCalls::land(std::uint64_t ip, decode::AddressSpace space)
     return {ended, true};
   }
   // An exception lands in the innermost call that has this pad.
-  for (std::size_t depth = calls_.size(); depth-- > 0 && calls_.size() - depth < kDeepestThrow;) {
+  for (std::size_t count = 1; count <= std::min(calls_.size(), kDeepestThrow); ++count) {
+    const std::size_t depth = calls_.size() - count;
     if (decode::landing_pad(space, calls_[depth].return_address) != ip) continue;
     keep(depth);
     return {std::nullopt, true};

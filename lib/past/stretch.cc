@@ -272,7 +272,7 @@ std::optional<std::uint64_t> Stretch::link(std::uint64_t address, Distance dista
   if (before != accesses.rend()) {
     const Operation& store = graph_.operations[*before];
     if (!is_store(*before) || !store.effect->links_frames ||
-        !stays_on_stack(address, store.distance - 1, distance))
+        !stays_on_stack(address, store.distance - 1, distance) || has_gap(store.distance, distance))
       return std::nullopt;
     earlier = part_of(store, address).first;
   }
@@ -293,6 +293,7 @@ std::optional<std::uint64_t> Stretch::link(std::uint64_t address, Distance dista
 }
 
 bool Stretch::stays_on_stack(std::uint64_t address, Distance from, Distance to) const {
+  if (has_gap(from, to)) return false;
   const auto& tops = graph_.definitions[x86::kRsp];
   const auto end_of = [&](Distance distance) {
     return static_cast<std::size_t>(
@@ -349,6 +350,11 @@ std::vector<Stretch::Access> Stretch::stores_to(std::uint64_t address, std::uint
 
 bool Stretch::has_unknown_stores(Distance from, Distance to) const {
   return !is_quiet(first_of(from), first_of(to));
+}
+
+bool Stretch::has_gap(Distance from, Distance to) const {
+  const auto gap = std::ranges::upper_bound(graph_.gaps, from, std::greater{});
+  return gap != graph_.gaps.end() && *gap >= to;
 }
 
 std::optional<Stretch::Access> Stretch::load_of(Node node) const {

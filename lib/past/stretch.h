@@ -55,6 +55,7 @@ class Stretch {
   std::vector<Access> stores_to(std::uint64_t address, std::uint64_t size) const;
   // Whether the instructions from `from` until `to` may have made others.
   bool has_unknown_stores(Distance from, Distance to) const;
+  bool has_gap(Distance from, Distance to) const;
   // The load that gave a value, or the one to which a constant was then added.
   std::optional<Access> load_of(Node node) const;
 

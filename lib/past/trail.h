@@ -34,7 +34,6 @@ class Trail {
   bool reaches(Distance distance);
   // As far as it has been decoded.
   Distance length() const { return ips_.size(); }
-  bool is_whole() const { return is_whole_; }
 
   // Of the next instruction. `distance` is not zero.
   std::uint64_t ip(Distance distance) const { return ips_[ips_.size() - distance]; }

@@ -490,7 +490,9 @@ class GraphWalker final : public ChunkDecoder {
     if (!out_.is_open()) return;
     last_ip_ = from;
     // An aborted transaction goes back to where it began, as longjmp does.
-    out_.add(step_to(aborted ? Kind::kIndirectJump : Kind::kInterrupt, *at_));
+    Step step = step_to(aborted ? Kind::kIndirectJump : Kind::kInterrupt, *at_);
+    step.aborts = aborted;
+    out_.add(step);
   }
 
   bool leads_to(std::uint64_t ip) {

@@ -102,7 +102,7 @@ void Replay::play(const DecodedChunk& chunk, const DecodedChunk::Slice& slice) {
     const Time time = time_of(step);
     const bool is_gap = step.kind == Step::Kind::kGap;
     if (detail_ == FlowOptions::Detail::kInstructions) {
-      const bool interrupted = step.kind == Step::Kind::kInterrupt;
+      const bool interrupted = step.kind == Step::Kind::kInterrupt || step.aborts;
       const std::uint64_t next_ip = interrupted ? step.from : step.to;
       sink_.instructions(
           {&thread, std::span{chunk.addresses}.subspan(told, step.instructions - told), state.time,

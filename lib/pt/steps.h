@@ -31,6 +31,7 @@ struct Step {
   std::uint8_t size = 0;      // Of the instruction at `from`, for a call or system call.
   bool at_entry = false;      // `to` is the routine's first instruction.
   bool ends_handler = false;  // It is the kEnd of the system call that ends a signal's handler.
+  bool aborts = false;        // It is the jump of a transaction that has failed before `from` ran.
 };
 
 struct DecodedChunk {

@@ -19,7 +19,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const FlowTotals found = decoder.decode(*Filter::create(recording), {detail, 1, {}}, ignore);
     return std::pair{found.instructions, found.gaps};
   };
-  if (totals(FlowOptions::Detail::kCounts) != totals(FlowOptions::Detail::kInstructions)) std::abort();
+  if (totals(FlowOptions::Detail::kCounts) != totals(FlowOptions::Detail::kInstructions))
+    std::abort();
   return 0;
 }
 

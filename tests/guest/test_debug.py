@@ -37,8 +37,8 @@ def stack(text):
 @pytest.mark.essential
 def test_back_to_the_store_that_cleared_the_pointer(guest, itraced, level):
     snapshot = crash(guest, itraced, f"/opt/workloads/sessions-{level}")
-    *_, calls, argument, _, _, end = debug(snapshot, "break clear_pointer", "reverse-continue", "bt",
-                                           "print session", "delete", "continue", "bt")
+    *_, calls, argument, _, _, end = debug(snapshot, "break clear_pointer", "reverse-continue",
+                                           "bt", "print session", "delete", "continue", "bt")
     assert stack(calls) == ["clear_pointer", "main"] and "<sessions+16>" in argument
     assert stack(end) == ["greet", "main"]
 
@@ -48,7 +48,8 @@ def test_back_to_the_store_that_cleared_the_pointer(guest, itraced, level):
 
     shown = json.loads(itraced.ctl(f"--json show {snapshot.manifest['id']}").stdout)
     assert re.fullmatch(r"The pointer was loaded from (session->|sessions\[1\]\.)user, which "
-                        rf"clear_pointer set to 0 at sessions.c:{CAUSE}, [\d.]+ .s earlier\.",
+                        rf"clear_pointer set to 0 at sessions.c:{CAUSE}, [\d.]+ .s earlier\. "
+                        r"Not every write since then is known\.",
                         shown["diagnosis"][1])
 
 
@@ -84,11 +85,19 @@ def test_all_threads_are_at_one_moment(guest, itraced):
     assert "main" in stack(other) and "greet" not in other
 
 
+def test_a_store_stops_though_no_value_is_known(guest, itraced):
+    snapshot = crash(guest, itraced, "/opt/workloads/sessions-O0")
+    _, stop, calls = debug(snapshot, "watch -l far.parent", "reverse-continue", "bt")
+    assert "This is a store to" in stop and stack(calls) == ["main"]
+
+
 def test_a_gap_stops_once(guest, itraced):
     knob = "/sys/module/pt_model/parameters/overflow_after"
     snapshot = crash(guest, itraced, f"echo 8000 > {knob}; /opt/workloads/sessions-O0")
-    first, second = debug(snapshot, "reverse-continue", "reverse-continue")
+    first, _, calls, second = debug(snapshot, "reverse-continue", "reverse-stepi", "bt",
+                                    "reverse-continue")
     assert "a gap here (overflow" in first and "begins here" in second
+    assert len(stack(calls)) == 1
 
 
 # The guest has no gdb. This asks for the word at the address that is its last argument.

@@ -111,7 +111,8 @@ def test_a_stall_is_explained_alike_by_show_perf_and_the_exports(daemon, scratch
     assert b"127.0.0.1" not in content(public) and b"MARK" not in content(public)
     told, original = (show(each, "comm=request").splitlines()[1] for each in (public, whole))
     assert told == original and "crunch" in told
-    assert shortened(public) == shortened(whole) and any("größe" in stack for stack in sampled(public))
+    assert shortened(public) == shortened(whole)
+    assert any("größe" in stack for stack in sampled(public))
     assert lines(public["path"], "folded", "--off-cpu", "comm=request")
     for format in "perfetto", "chrome":
         export(public["file"], format, "-o", scratch / format)

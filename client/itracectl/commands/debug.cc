@@ -81,7 +81,12 @@ Result<int> debug(const Invocation& call) {
   ITRACE_TRY(process, past::choose_process(recording, reading.filter.threads));
   const bool crashed =
       recording.trigger_sample && recording.trigger_sample->thread->process == process;
-  const Mapping core = crashed ? debugger::fetch_core_dump(recording) : Mapping{};
+  // A snapshot from elsewhere must not choose among all the cores that root may read.
+  const bool is_from_store = call.globals.hosts.empty() && call.value("SOURCE") != "-" &&
+                             ::access(call.value("SOURCE").c_str(), F_OK) != 0;
+  const Mapping core = crashed && (is_from_store || ::geteuid() != 0)
+                           ? debugger::fetch_core_dump(recording)
+                           : Mapping{};
   Deputy::Orders orders = orders_to_read(recording);
   orders.as_stranger = true;
   ITRACE_TRY(deputy, Deputy::appoint(std::move(orders)));

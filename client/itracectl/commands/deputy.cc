@@ -109,7 +109,7 @@ Result<std::unique_ptr<Deputy>> Deputy::appoint(Orders orders) {
   if (deputy->pid_ < 0) return fail_errno(errno, "starting a process to keep root's rights");
   if (deputy->pid_ == 0) deputy->serve(other_end.get());
 
-  deputy->debuginfod_cache_ = open_debuginfod_cache();
+  if (!deputy->orders_.as_stranger) deputy->debuginfod_cache_ = open_debuginfod_cache();
   ITRACE_CHECK(become_nobody(deputy->orders_.as_stranger));
   open_files_through([self = deputy.get(), task = tasks.size() - 1](const std::string& path) {
     return self->run(task, path);

@@ -197,8 +197,7 @@ class Translator {
       case ZYDIS_MNEMONIC_VMCALL:
       case ZYDIS_MNEMONIC_VMMCALL:
       case ZYDIS_MNEMONIC_ENCLU:
-      // A transaction that fails undoes what was done since.
-      case ZYDIS_MNEMONIC_XABORT:
+
         out_ = effects_of({}, address_);
         return true;
       default:

@@ -15,6 +15,11 @@ struct session {
 };
 
 static pthread_barrier_t done;
+struct {
+  char before[4096];
+  int parent;
+  char after[4096];
+} far;
 static struct user guest = {7, 0};
 static struct session sessions[3] = {{1, &guest}, {2, &guest}, {3, &guest}};
 
@@ -24,9 +29,9 @@ __attribute__((noipa)) void clear_pointer(struct session* session) {
 
 __attribute__((noipa)) void* log_out(void* unused) {
   clear_pointer(&sessions[1]);
- pthread_barrier_wait(&done);
- pause();
- return unused;
+  pthread_barrier_wait(&done);
+  pause();
+  return unused;
 }
 
 __attribute__((noipa)) int square(int number) { return number * number; }
@@ -47,13 +52,13 @@ int main(int argc, char** argv) {
   (void)argv;
   printf("%d\n", getpid());
   fflush(stdout);
-  getppid();
+  far.parent = getppid();
   if (argc > 1) {
     pthread_t thread;
     pthread_barrier_init(&done, NULL, 2);
- pthread_create(&thread, NULL, log_out, NULL);
- pthread_barrier_wait(&done);
- usleep(200000);
+    pthread_create(&thread, NULL, log_out, NULL);
+    pthread_barrier_wait(&done);
+    usleep(200000);
   } else {
     clear_pointer(&sessions[1]);
   }

@@ -73,7 +73,7 @@ SEPARATE void dive(int depth, bool throws) {
   if (depth == 0 && throws) throw 7;
   if (depth == 0) std::longjmp(escape, 1);
   dive(depth - 1, throws);
-  total = room[1];
+  total = room[1] + 1;
 }
 
 void coroutine() {

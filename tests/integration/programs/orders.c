@@ -33,7 +33,8 @@ __attribute__((noipa)) static void* idle(void* name) {
 }
 
 __attribute__((noipa)) static struct order* take_order(long id) {
-  struct order* o = (struct order*)((char*)calloc(1, 1 << 16) + (1 << 15));
+  struct order* shelf = calloc(2048, sizeof *shelf);
+  struct order* o = &shelf[1024];
   *o = (struct order){id, "teapot", NULL};
   return o;
 }
