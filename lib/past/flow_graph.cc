@@ -276,7 +276,7 @@ class Builder {
     if (next == samples_.end() || !fits(at, **next) || is_half_done(at.expected_ip)) return;
     const decode::Sample& sample = **next;
     const auto all = trail_.breaks(trail_.length(), 0);
-    const auto near = std::ranges::subrange{
+    const std::span<const Trail::Break> near{
         std::ranges::partition_point(
             all, [&](const auto& each) { return each.back + kClockDrift < sample.time; }),
         std::ranges::partition_point(

@@ -56,7 +56,8 @@ Result<std::uint64_t> write_bare_copy(Bytes file, const PerfFileWriter::Host& ho
   for (const PerfFile::Event& event : original.events) {
     if ((event.attr.sample_type & kCommonSampleType) != kCommonSampleType)
       return fail(EBADMSG, "its perf.data was not written by itraced");
-    PerfFileWriter::Event& kept = copy.events.emplace_back(event.name, bare_attr(event.attr));
+    PerfFileWriter::Event& kept =
+        copy.events.emplace_back(PerfFileWriter::Event{event.name, bare_attr(event.attr), {}});
     for (FieldReader ids{event.ids}; !ids.rest().empty();)
       attrs[kept.ids.emplace_back(ids.next<std::uint64_t>())] = &event.attr;
   }
