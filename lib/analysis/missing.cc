@@ -79,13 +79,17 @@ void add_coarse(const Inquiry& inquiry, Report& report) {
       [&](const Sample& sample) { return sample.coarse && inquiry.filter().wants(sample); });
   if (last == recording.samples.rend() || last->period == 0) return;
   const bool thinned = std::ranges::any_of(recording.history->parts(), &v1::History::Part::thinned);
+  const Time until =
+      std::find_if(recording.samples.rbegin(), recording.samples.rend(), [](const Sample& sample) {
+        return sample.coarse;
+      })->time;
   const bool has_fine =
       std::ranges::any_of(recording.samples, [](const Sample& sample) { return !sample.coarse; });
   report.add_missing(fmt::format(
       "{} coarse: the long history has {} samples a second{}, only long waits, and no lines of "
       "native code.",
       has_fine ? fmt::format("All but the last {} is",
-                             format_ns(recording.end - std::min(recording.end, last->time)))
+                             format_ns(recording.end - std::min(recording.end, until)))
                : "All of it is",
       1'000'000'000 / last->period,
       thinned ? " and at times fewer, as the analyst was behind" : ""));

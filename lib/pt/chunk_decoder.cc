@@ -97,7 +97,7 @@ class GraphWalker final : public ChunkDecoder {
     lost_.reset();
     blamed_ = overflowed_ = nullptr;
     idle_ = Idle::kDisabled;
-    time_ = chunk.start;
+    time_ = event_time_ = chunk.start;
     told_tsc_ = tsc_ = last_ip_ = 0;
     was_in_kernel_ = false;
   }
@@ -209,7 +209,8 @@ class GraphWalker final : public ChunkDecoder {
         left <<= 1;
       } else if (block->is_direct()) {
         next = block->next[1];
-        if (next == nullptr || --patience == 0) break;
+        if (next == nullptr || patience == 1) break;
+        --patience;
         if (exit == Exit::kCall) returns_.push(*block);
       } else if (has_target) {
         if (exit > Exit::kIndirectJump) break;
@@ -254,7 +255,7 @@ class GraphWalker final : public ChunkDecoder {
     out_.count(count);
     at_ = block;
     if (last != last_) last_ip_ = (last_ = last)->last_ip();
-    patience_ = kPatience;
+    patience_ = patience;
     if (has_target) return take_target();
     take_bits(left);
   }
@@ -414,7 +415,9 @@ class GraphWalker final : public ChunkDecoder {
     if (from.routine == nullptr) graph_.name(from);
     if (to.routine == nullptr) graph_.name(to);
     // With the kernel traced, threads change without tracing ever stopping.
-    if (!add_step(from, to) || !kernel || &owner(time_) == thread_) return;
+    if (!add_step(from, to) || !kernel) return;
+    read_clock();
+    if (&owner(event_time_) == thread_) return;
     stop(to.ip);
     if (!attribute()) lose();
   }
@@ -438,7 +441,7 @@ class GraphWalker final : public ChunkDecoder {
                : from.exit == Exit::kJump      ? Kind::kJump
                                                : Kind::kIndirectJump;
     }
-    set_clock(told_tsc_);
+    if (std::exchange(tsc_, told_tsc_) != told_tsc_) time_ = time_of(told_tsc_, time_);
     Step& step = out_.add();
     step.time = time_;
     step.from = from.last_ip();
@@ -557,13 +560,15 @@ class GraphWalker final : public ChunkDecoder {
     fail(Gap::Reason::kDamaged, fmt::format("damaged trace: {}", what));
   }
 
-  void read_clock() { set_clock(told_tsc_ = packets_->tsc()); }
+  Time time_of(std::uint64_t tsc, Time earliest) const {
+    if (!chunk_->timed) return earliest;
+    return std::clamp(setup_.time_of(whole_tsc(tsc, chunk_->reference_tsc)), earliest, chunk_->end);
+  }
 
-  void set_clock(std::uint64_t tsc) {
-    if (tsc == tsc_ || !chunk_->timed) return;
-    tsc_ = tsc;
-    const Time time = setup_.time_of(whole_tsc(tsc, chunk_->reference_tsc));
-    time_ = std::clamp(time, time_, chunk_->end);
+  void read_clock() {
+    told_tsc_ = packets_->tsc();
+    event_time_ = time_of(told_tsc_, event_time_);
+    time_ = std::max(time_, event_time_);
   }
 
   // The trace's time on the clock of the switches and mappings, if the two can be compared.
@@ -577,8 +582,8 @@ class GraphWalker final : public ChunkDecoder {
 
   // Finds the thread that runs now, and its code. False if a narrowed snapshot omits it.
   bool attribute() {
-    thread_ = &owner(time_);
-    use_code_of(sideband_time(time_));
+    thread_ = &owner(event_time_);
+    use_code_of(sideband_time(event_time_));
     return !thread_->process->omitted;
   }
 
@@ -586,12 +591,15 @@ class GraphWalker final : public ChunkDecoder {
   // that this is before its next timestamp. False too if that leaves the thread in doubt.
   bool attribute_entry(std::uint64_t ip) {
     const TraceStream& stream = *chunk_->stream;
-    if (setup_.keeps_time || stream.cpu < 0 || sideband_time(time_) == kForever) return attribute();
-    const auto next =
-        std::find_if(stamps_.begin(), stamps_.end(), [&](Time stamp) { return stamp > time_; });
+    if (setup_.keeps_time || stream.cpu < 0 || sideband_time(event_time_) == kForever)
+      return attribute();
+    const auto next = std::find_if(stamps_.begin(), stamps_.end(),
+                                   [&](Time stamp) { return stamp > event_time_; });
     const Time end = recording_.manifest ? std::min(stream.end, chunk_->end) : chunk_->end;
-    const auto owners = possible_owners(stream, time_, next != stamps_.end() ? *next : end, ip);
-    if (owners.size() == 1) time_ = std::min(owners[0].first, chunk_->end);
+    const auto owners =
+        possible_owners(stream, event_time_, next != stamps_.end() ? *next : end, ip);
+    if (owners.size() == 1) event_time_ = std::min(owners[0].first, chunk_->end);
+    time_ = std::max(time_, event_time_);
     if (owners.size() <= 1) return attribute();
     stop(0);
     for (const auto& [time, thread] : owners) {
@@ -605,7 +613,7 @@ class GraphWalker final : public ChunkDecoder {
 
   // Another thread may have mapped code since this one was last in the kernel.
   bool catch_up(std::uint64_t ip) {
-    for (const Time time : {sideband_time(time_), sideband_time(chunk_->end)}) {
+    for (const Time time : {sideband_time(event_time_), sideband_time(chunk_->end)}) {
       if (thread_->process->space_at(time).find(ip) == nullptr) continue;
       use_code_of(time);
       return true;
@@ -645,6 +653,9 @@ class GraphWalker final : public ChunkDecoder {
   std::uint64_t told_tsc_ = 0;          // As of the last packet that a branch has used.
   std::uint64_t tsc_ = 0;
   Time time_ = 0;
+  // It tells whose the trace is. Branches do not move it, so it is the same when they are only
+  // counted.
+  Time event_time_ = 0;
 };
 
 }  // namespace

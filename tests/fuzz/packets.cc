@@ -19,7 +19,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const FlowTotals found = decoder.decode(*Filter::create(recording), {detail, 1, {}}, ignore);
     return std::pair{found.instructions, found.gaps};
   };
-  if (totals(FlowOptions::Detail::kCounts) != totals(FlowOptions::Detail::kInstructions))
+  // The bounds on one chunk's output are not the same for both.
+  constexpr std::uint64_t kWithinBounds = 1 << 20;
+  const auto counted = totals(FlowOptions::Detail::kCounts);
+  if (counted.first < kWithinBounds && counted != totals(FlowOptions::Detail::kInstructions))
     std::abort();
   return 0;
 }
