@@ -7,6 +7,7 @@
 
 #include "lib/arch/x86/frame_shape.h"
 #include "lib/base/text.h"
+#include "lib/pt/attribution.h"
 #include "lib/pt/block_graph.h"
 #include "lib/pt/packet_reader.h"
 #include "lib/pt/step_writer.h"
@@ -47,7 +48,7 @@ class GraphWalker final : public ChunkDecoder {
  public:
   GraphWalker(const Recording& recording, const SymbolIndex& symbols, RoutineTable& routines)
       : recording_(recording),
-        setup_(recording.trace_setup),
+
         graph_(recording, symbols, routines) {}
 
   DecodedChunk decode(const Chunk& chunk, FlowOptions::Detail detail) override {
@@ -79,17 +80,12 @@ class GraphWalker final : public ChunkDecoder {
   };
 
   void start(const Chunk& chunk, FlowOptions::Detail detail) {
-    chunk_ = &chunk;
     wants_steps_ = detail != FlowOptions::Detail::kCounts;
     wants_addresses_ = detail == FlowOptions::Detail::kInstructions;
     buffer_.clear();
     for (const Bytes part : chunk.parts) buffer_.insert(buffer_.end(), part.begin(), part.end());
-    packets_.emplace(setup_, buffer_);
-    stamps_.clear();
-    if (!setup_.keeps_time) {
-      for (const std::uint64_t tsc : list_tscs(buffer_))
-        stamps_.push_back(setup_.time_of(whole_tsc(tsc, chunk.reference_tsc)));
-    }
+    packets_.emplace(recording_.trace_setup, buffer_);
+    attribution_.emplace(recording_, chunk, buffer_);
     graph_.trim();
     returns_.depth = 0;
     at_ = last_ = nullptr;
@@ -97,7 +93,7 @@ class GraphWalker final : public ChunkDecoder {
     lost_.reset();
     blamed_ = overflowed_ = nullptr;
     idle_ = Idle::kDisabled;
-    time_ = event_time_ = chunk.start;
+    time_ = chunk.start;
     told_tsc_ = tsc_ = last_ip_ = 0;
     was_in_kernel_ = false;
   }
@@ -417,7 +413,7 @@ class GraphWalker final : public ChunkDecoder {
     // With the kernel traced, threads change without tracing ever stopping.
     if (!add_step(from, to) || !kernel) return;
     read_clock();
-    if (&owner(event_time_) == thread_) return;
+    if (&attribution_->owner() == thread_) return;
     stop(to.ip);
     if (!attribute()) lose();
   }
@@ -441,7 +437,8 @@ class GraphWalker final : public ChunkDecoder {
                : from.exit == Exit::kJump      ? Kind::kJump
                                                : Kind::kIndirectJump;
     }
-    if (std::exchange(tsc_, told_tsc_) != told_tsc_) time_ = time_of(told_tsc_, time_);
+    if (std::exchange(tsc_, told_tsc_) != told_tsc_)
+      time_ = attribution_->time_of(told_tsc_, time_);
     Step& step = out_.add();
     step.time = time_;
     step.from = from.last_ip();
@@ -560,49 +557,24 @@ class GraphWalker final : public ChunkDecoder {
     fail(Gap::Reason::kDamaged, fmt::format("damaged trace: {}", what));
   }
 
-  Time time_of(std::uint64_t tsc, Time earliest) const {
-    if (!chunk_->timed) return earliest;
-    return std::clamp(setup_.time_of(whole_tsc(tsc, chunk_->reference_tsc)), earliest, chunk_->end);
-  }
-
   void read_clock() {
-    told_tsc_ = packets_->tsc();
-    event_time_ = time_of(told_tsc_, event_time_);
-    time_ = std::max(time_, event_time_);
-  }
-
-  // The trace's time on the clock of the switches and mappings, if the two can be compared.
-  Time sideband_time(Time time) const {
-    return chunk_->timed && setup_.converts_time ? time : kForever;
-  }
-
-  const Thread& owner(Time time) const {
-    return owner_at(recording_, *chunk_->stream, sideband_time(time));
+    attribution_->advance(told_tsc_ = packets_->tsc());
+    time_ = std::max(time_, attribution_->now());
   }
 
   // Finds the thread that runs now, and its code. False if a narrowed snapshot omits it.
   bool attribute() {
-    thread_ = &owner(event_time_);
-    use_code_of(sideband_time(event_time_));
+    thread_ = &attribution_->owner();
+    use_code_of(attribution_->sideband_now());
     return !thread_->process->omitted;
   }
 
-  // The same where a thread comes back from the kernel. A trace that does not keep time says only
-  // that this is before its next timestamp. False too if that leaves the thread in doubt.
+  // The same where a thread comes back from the kernel. False too if it is in doubt which.
   bool attribute_entry(std::uint64_t ip) {
-    const TraceStream& stream = *chunk_->stream;
-    if (setup_.keeps_time || stream.cpu < 0 || sideband_time(event_time_) == kForever)
-      return attribute();
-    const auto next = std::find_if(stamps_.begin(), stamps_.end(),
-                                   [&](Time stamp) { return stamp > event_time_; });
-    const Time end = recording_.manifest ? std::min(stream.end, chunk_->end) : chunk_->end;
-    const auto owners =
-        possible_owners(stream, event_time_, next != stamps_.end() ? *next : end, ip);
-    if (owners.size() == 1) event_time_ = std::min(owners[0].first, chunk_->end);
-    time_ = std::max(time_, event_time_);
-    if (owners.size() <= 1) return attribute();
-    stop(0);
-    for (const auto& [time, thread] : owners) {
+    const std::vector<const Thread*> suspects = attribution_->enter(ip);
+    time_ = std::max(time_, attribution_->now());
+    if (suspects.empty()) return attribute();
+    for (const Thread* thread : suspects) {
       thread_ = thread;
       if (!thread->process->omitted)
         gap(Gap::Reason::kNotRecorded,
@@ -613,7 +585,7 @@ class GraphWalker final : public ChunkDecoder {
 
   // Another thread may have mapped code since this one was last in the kernel.
   bool catch_up(std::uint64_t ip) {
-    for (const Time time : {sideband_time(event_time_), sideband_time(chunk_->end)}) {
+    for (const Time time : {attribution_->sideband_now(), attribution_->sideband_end()}) {
       if (thread_->process->space_at(time).find(ip) == nullptr) continue;
       use_code_of(time);
       return true;
@@ -627,17 +599,16 @@ class GraphWalker final : public ChunkDecoder {
   }
 
   const Recording& recording_;
-  const TraceSetup& setup_;
+
   BlockGraph graph_;
   StepWriter out_;
 
-  const Chunk* chunk_ = nullptr;
   bool wants_steps_ = false;
   bool wants_addresses_ = false;
   std::vector<std::uint8_t> buffer_;
   std::optional<PacketReader> packets_;
   std::optional<Event> held_;  // It has been read, but not yet followed.
-  std::vector<Time> stamps_;   // The chunk's timestamps, if the trace does not keep time.
+  std::optional<Attribution> attribution_;
 
   const Thread* thread_ = nullptr;
   Block* at_ = nullptr;  // The next to run. If it is null, `idle_` says why.
@@ -653,9 +624,6 @@ class GraphWalker final : public ChunkDecoder {
   std::uint64_t told_tsc_ = 0;          // As of the last packet that a branch has used.
   std::uint64_t tsc_ = 0;
   Time time_ = 0;
-  // It tells whose the trace is. Branches do not move it, so it is the same when they are only
-  // counted.
-  Time event_time_ = 0;
 };
 
 }  // namespace
