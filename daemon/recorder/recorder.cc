@@ -108,6 +108,7 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
   jobs_.finished.listen(
       [this](const v1::Snapshot& header, const auto& /*outcome*/, Duration /*took*/) {
         if (header.trigger().kind() == TriggerKind::kCrash) sorter_.wake();
+        has_saved_ = true;
       });
   sorter_.analysed.listen(std::bind_front(&Bulletin::announce_analysis, &bulletin_));
 }
@@ -192,6 +193,8 @@ void Recorder::configure(const Config& config, Layout layout) {
 void Recorder::tick() {
   tick_timer_.start(kTick, [this] { tick(); });
   tracker_.tidy();
+  // What a snapshot needed would stay with the allocator.
+  if (jobs_.idle() && std::exchange(has_saved_, false)) ::malloc_trim(0);
   fetcher_.replace_vanished();
   fetcher_.memory_programs().tidy();
   triggers_.tick();

@@ -127,6 +127,7 @@ class Recorder final : public RecorderControl {
   Sorter sorter_{loop_, store_, bugs_};
 
   bool adopted_ = false;
+  bool has_saved_ = false;
   std::int64_t recording_since_ = 0;
   std::string config_problem_;
   std::string notice_problem_;

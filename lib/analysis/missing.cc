@@ -123,17 +123,17 @@ void add_missing(const Inquiry& inquiry, Report& report) {
   const Recording& recording = inquiry.recording();
   if (report.has_thread()) add_withheld(inquiry, report);
   for (const std::string& advice : inquiry.advice()) report.add_missing(advice);
+  if (recording.redacted)
+    report.add_missing(
+        "It is redacted: messages, values, the log and the names of files and peers were left "
+        "out.");
+  if (recording.history) add_coarse(inquiry, report);
   add_losses(inquiry, report);
   const decode::SampleChoice choice{recording, decode::SampleChoice::Use::kProfile};
   for (const std::string& sentence : choice.left_out(inquiry.filter())) {
     report.add_missing(sentence);
   }
   if (!recording.manifest) return;
-  if (recording.redacted)
-    report.add_missing(
-        "It is redacted: messages, values, the log and the names of files and peers were left "
-        "out.");
-  if (recording.history) add_coarse(inquiry, report);
   if (const std::string text = describe_shortfall(*recording.manifest); !text.empty()) {
     report.add_missing(text);
   }

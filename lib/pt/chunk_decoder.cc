@@ -24,6 +24,7 @@ constexpr std::uint32_t kMaxInstructions = 1 << 25;
 // So many direct branches for one packet are an endless loop.
 constexpr unsigned kPatience = 4096;
 constexpr const char* kMisfit = "the packets do not fit the code";
+constexpr const char* kMisplaced = "an entry to the kernel or a PSB does not fit the code";
 
 // The last 64 calls, whose returns the CPU tells with one bit. It remembers them even if another
 // thread has run since.
@@ -191,7 +192,7 @@ class GraphWalker final : public ChunkDecoder {
   void race() {
     PacketReader& packets = *packets_;
     Block* block = at_;
-    Block* last = last_;
+    Block* last = nullptr;
     std::uint64_t left = bits();
     std::uint32_t count = 0;
     unsigned patience = kPatience;
@@ -250,7 +251,7 @@ class GraphWalker final : public ChunkDecoder {
     }
     out_.count(count);
     at_ = block;
-    if (last != last_) last_ip_ = (last_ = last)->last_ip();
+    if (last != nullptr) last_ip_ = (last_ = last)->last_ip();
     patience_ = patience;
     if (has_target) return take_target();
     take_bits(left);
@@ -326,7 +327,7 @@ class GraphWalker final : public ChunkDecoder {
       } else if (!run_block()) {
         return false;
       } else if (!at_->is_direct()) {
-        damaged(kMisfit);
+        damaged(kMisplaced);
         return false;
       } else if (!take_direct()) {
         return false;
@@ -465,7 +466,7 @@ class GraphWalker final : public ChunkDecoder {
       if (!take_direct()) return;
     }
     Block& block = *at_;
-    if (!has_ip && !block.is_far()) return damaged(kMisfit);
+    if (!has_ip && !block.is_far()) return damaged(kMisplaced);
     const bool returns = block.exit == Exit::kCall || block.exit == Exit::kIndirectCall ||
                          block.exit == Exit::kFarCall;
     if (has_ip && !returns) arrive(block, find(packets_->ip()));

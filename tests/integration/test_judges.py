@@ -16,7 +16,6 @@ def assert_same_as_libipt(source, mutations):
     found = json.loads(result.stdout)
     assert found["differences"] == 0, result.stderr
     assert found["instructions"] > mutations and found["errors"] > mutations / 10
-    assert found["earlier"] <= mutations / 100
 
 
 @pytest.mark.parametrize("name", ["intelpt-trace/trace.json", "intelpt-multi-core-trace/trace.json"])

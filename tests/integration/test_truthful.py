@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import awkward
+import forge
 import subjects
 from awkward import CONFIG, fill_scheduler_ring, ready, report
 from harness import BIN, compile_program, run
@@ -149,3 +150,19 @@ def test_a_stripped_frame_has_the_place_that_addr2line_takes(start_daemon, scrat
     text = run(BIN / "itracectl", "show", crash["path"]).stdout
     assert text.splitlines()[0].endswith(f" at bare+{places[0]}")
     assert re.search(rf"{re.escape(frames[1]['function'])} +bare\+{places[1]}\n", text)
+
+
+def test_a_program_that_ended_unseen_does_not_go_on_waiting(tmp_path):
+    program = forge.Program(tmp_path)
+    data = forge.PerfData()
+    data.name(10, 10, "brief")
+    data.map(10, program)
+    data.switch(1000, 0, (0, 0), (10, 10))
+    data.switch(2000, 0, (10, 10), (0, 0))
+    data.switch(10**9, 0, (0, 0), (20, 20))
+
+    def waiting(folder, **process):
+        path = forge.snapshot(tmp_path / folder, data, program, processes=[{"pid": 10, **process}])
+        return [wait["thread"]["tid"] for wait in report({"path": path})["longest_waits"]]
+
+    assert 10 in waiting("alive") and 10 not in waiting("ended", end_ns=3000)

@@ -173,7 +173,8 @@ void compare(Recording& recording, unsigned mutations) {
       return step.kind == Step::Kind::kGap && ours.gaps[step.to].reason == Gap::Reason::kDamaged;
     });
     if (round >= chunks.size() && damage != ours.steps.end() &&
-        damage->instructions < theirs.size()) {
+        damage->instructions < theirs.size() &&
+        ours.gaps[damage->to].detail.find("entry to the kernel") != std::string::npos) {
       theirs.resize(damage->instructions);
       ++earlier;
     }

@@ -88,6 +88,7 @@ void describe_processes(const v1::Snapshot& manifest, Recording& recording) {
   std::unordered_map<std::int32_t, std::vector<const v1::Process*>> entries;
   for (const v1::Process& entry : manifest.processes()) entries[entry.pid()].push_back(&entry);
 
+  std::unordered_map<const Process*, Time> ended;
   for (Process& process : recording.processes) {
     const v1::Process* entry = entry_of(process, entries[process.pid]);
     if (entry == nullptr) {
@@ -100,6 +101,13 @@ void describe_processes(const v1::Snapshot& manifest, Recording& recording) {
     process.cgroup = entry->cgroup();
     process.memory_withheld = entry->memory_withheld();
     process.parent_pid = entry->parent_pid();
+    // No record says so if it ended unseen, or by an exec of a program that the snapshot lacks.
+    if (process.end == kForever && entry->end_ns() != 0)
+      ended.emplace(&process, process.end = entry->end_ns());
+  }
+  for (Thread& thread : recording.threads) {
+    if (const auto end = ended.find(thread.process); end != ended.end())
+      thread.end = std::min(thread.end, end->second);
   }
 }
 
