@@ -33,7 +33,7 @@ def debug(folder: Path) -> None:
         began = time.time()
         text = run(*ONE_CORE, ITRACECTL, "debug", snapshot, "--", "-batch", "-nx", *CLOCK,
                    "-ex", "reverse-nexti 24", *CLOCK, "-ex", "info symbol $pc")
-        if not text.splitlines()[-1].startswith("simulated_loop + "):
+        if not text.splitlines()[-1].startswith("simulated_loop "):
             raise Failure(f"gdb did not step back:\n{text}")
         prompt, stepped = map(float, re.findall(r"clock (\S+)", text))
         return 1000 * (prompt - began), 1000 * (stepped - prompt)
