@@ -18,7 +18,8 @@ def assert_same_as_libipt(source, mutations):
     assert found["instructions"] > mutations and found["errors"] > mutations / 10
 
 
-@pytest.mark.parametrize("name", ["intelpt-trace/trace.json", "intelpt-multi-core-trace/trace.json"])
+@pytest.mark.parametrize("name", ["intelpt-trace/trace.json",
+                                  "intelpt-multi-core-trace/trace.json"])
 def test_real_traces_and_their_mutations(name):
     assert_same_as_libipt(real_file(name), 2000)
 
@@ -27,7 +28,7 @@ def test_packets_that_the_model_never_writes(tmp_path):
     program = forge.Program(tmp_path)
     long_tnt = b"\x02\xa3" + int("1" + "1111" * 10, 2).to_bytes(6, "little")
     begin, abort, pip = b"\x99\x21", b"\x99\x22", b"\x02\x43" + bytes(6)
-    packets = (forge.psb(100, program.again) + long_tnt +  b"\x1f\x02" + forge.taken("1")
+    packets = (forge.psb(100, program.again) + long_tnt + b"\x1f\x02" + forge.taken("1")
                + begin + forge.fup(program.no_syscall) + forge.taken("1")
                + abort + forge.fup(program.after_inner) + forge.tip(program.dispatch)
                # The call's packet is deferred until after the branches that follow it.

@@ -64,15 +64,16 @@ class Libipt {
     pt_insn_set_image(decoder.get(), image_.get());
     int status = pt_insn_sync_set(decoder.get(), 0);
     for (std::uint64_t checked = 0;;) {
-      for (pt_event event; status >= 0 && (status & pts_event_pending) != 0;)
+      for (pt_event event{}; status >= 0 && (status & pts_event_pending) != 0;) {
         status = pt_insn_event(decoder.get(), &event, sizeof(event));
+        if (event.type == ptev_disabled) proved = found.size();
+      }
       if (status < 0 || (status & pts_eos) != 0) return status >= 0 || status == -pte_eos;
       pt_insn instruction{};
       status = pt_insn_next(decoder.get(), &instruction, sizeof(instruction));
       if (instruction.iclass != ptic_error) found.push_back(instruction.ip);
       const pt_insn_class kind = instruction.iclass;
-      if (status >= 0 && kind != ptic_other && kind != ptic_call && kind != ptic_jump)
-        proved = found.size();
+      if (status >= 0 && (kind == ptic_cond_jump || kind == ptic_return)) proved = found.size();
       if (found.size() % kEndless != 0) continue;
       const std::uint64_t before = checked;
       pt_insn_get_offset(decoder.get(), &checked);
