@@ -49,7 +49,7 @@ def assert_same_as_libipt(recording):
     result = subprocess.run([BUILD / "tests/bin/judge-decoder", "compare", recording.data, "1000"],
                             stdout=subprocess.PIPE, check=True)
     found = json.loads(result.stdout)
-    assert found["instructions"] > 10000 and found["differences"] == 0 
+    assert found["instructions"] > 10000 and found["differences"] == 0
 
 
 def assert_same_as_perf(recording):

@@ -57,5 +57,5 @@ def test_no_recovered_value_is_wrong(tmp_path, level, mode, rounds, share):
 def test_values_are_carried_from_one_stretch_to_the_next(tmp_path):
     program = compile_program("bookkeeper.cc", tmp_path / "bookkeeper", "-O0",
                               "-fno-omit-frame-pointer")
-    found = json.loads(run(JUDGES / "judge-values", program, "ledger", 150, timeout=600).stdout)
+    found = json.loads(run(JUDGES / "judge-values", program, "ledger", 160, timeout=600).stdout)
     assert found["wrong"] == 0 and found["stack_pointers"] == found["steps"] > 400_000
