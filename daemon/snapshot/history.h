@@ -37,6 +37,7 @@ using CopiedRing = state::Capture::Ring;
 struct CpuSchedule {
   Bytes records;
   std::uint64_t complete_since_ns = 0;
+  std::uint64_t kept_since_ns = 0;  // From then on, those that are wanted are in the snapshot.
 };
 
 // What the sources select with.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_set>
 #include "daemon/rings/losses.h"
 #include "daemon/sources/pt/psb.h"
 #include "daemon/sources/pt/switches.h"
@@ -33,25 +32,28 @@ class TraceSelector {
         input_(builder.input),
         selector_(builder.selector),
         history_(builder.history),
-        asked_ns_(input_.job.header().trigger().time_ns()) {
-    for (const TimedRecord& record : history_.file.records) {
-      if (header_of(record.bytes).type == PERF_RECORD_SWITCH_CPU_WIDE)
-        kept_.insert(record.bytes.data());
-    }
-  }
+        asked_ns_(input_.job.header().trigger().time_ns()) {}
 
   void add(const Ring& pt) {
     const TraceSwitches merged{builder_, pt};
     const std::vector<Switch>& switches = merged.all();
     const auto [start, end] = add_trace(pt, merged);
     add_stops(pt, start, end);
+    const auto schedule = builder_.schedules.find(pt.cpu());
+    const auto is_kept = [&](const Switch& next) {
+      if (schedule == builder_.schedules.end()) return false;
+      const Bytes records = schedule->second.records;
+      return std::less_equal{}(records.data(), next.record.data()) &&
+             std::less{}(next.record.data(), records.data() + records.size()) &&
+             next.time_ns >= schedule->second.kept_since_ns && builder_.wants(next);
+    };
     for (const Switch& next : switches) {
       // The trace needs every switch in its span, and the one before, which says who runs when it
       // begins.
       const std::uint64_t until = &next != &switches.back() ? (&next + 1)->time_ns : UINT64_MAX;
       const bool explains_trace = start <= end && until >= start && next.time_ns <= end;
       const bool mends_schedule = merged.is_made(next) && builder_.wants(next);
-      if (kept_.contains(next.record.data()) || (!explains_trace && !mends_schedule)) continue;
+      if ((!explains_trace && !mends_schedule) || is_kept(next)) continue;
       builder_.keep({next.time_ns, next.record}, nullptr);
       const Origin origin = origin_of(next.record);
       builder_.note_activity({origin.pid, origin.tid}, next.time_ns, next.time_ns, false);
@@ -271,8 +273,6 @@ class TraceSelector {
   Selector& selector_;
   History& history_;
   const std::uint64_t asked_ns_;
-  // The switch records that the scheduler has selected.
-  std::unordered_set<const std::uint8_t*> kept_;
 };
 
 }  // namespace

@@ -47,7 +47,8 @@ class Scheduler final : public Source {
       const std::uint64_t since = complete_since(*ring, records);
       if (holds_turns(kind(), attr_from(ring->attr())))
         records = batches.unpack(*ring, since, coverage);
-      if (ring->skipped_since_ns() == 0) builder.schedules[ring->cpu()] = {records, since};
+      if (ring->skipped_since_ns() == 0)
+        builder.schedules[ring->cpu()] = {records, since, coverage.start_ns()};
       for_each_record(records, [&](Bytes record) {
         const Origin origin = origin_of(record);
         if (origin.time < coverage.start_ns() || !builder.wants(switch_in(record))) return;
