@@ -35,6 +35,15 @@ function(itrace_folder)
   endif()
 endfunction()
 
+# itrace_embed(TARGET NAME FILE): lets the target initialise an array by including NAME_bytes.h.
+function(itrace_embed target name file)
+  add_custom_command(OUTPUT ${name}_bytes.h
+    COMMAND ${CMAKE_COMMAND} -Dinput=${file} -Doutput=${name}_bytes.h
+            -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
+    DEPENDS ${file})
+  target_sources(${target} PRIVATE ${name}_bytes.h)
+endfunction()
+
 # itrace_unit_test(NAME SOURCES a_test.cc ... [USES target ...]): a GoogleTest program.
 function(itrace_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")

@@ -7,7 +7,7 @@ set(share ${CMAKE_INSTALL_DATADIR})
 
 # Programs.
 install(TARGETS itraced itracectl itrace-crash-hook)
-install(TARGETS itraced-analyst itraced-keeper itraced-saver itraced-selftest
+install(TARGETS itraced-analyst itraced-courier itraced-keeper itraced-saver itraced-selftest
         DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/itraced)
 
 # libitrace. Its pkg-config and CMake files find the library relative to themselves.
@@ -36,6 +36,7 @@ install(FILES ${systemd}/org.itrace.policy DESTINATION ${share}/polkit-1/actions
 # The daemon needs no configuration file, and reads /etc whatever the prefix: this is an example.
 install(FILES ${PROJECT_SOURCE_DIR}/config/itraced.toml DESTINATION ${share}/itraced)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/proto/itrace/v1 DESTINATION ${share}/itraced/proto/itrace)
+install(DIRECTORY notify DESTINATION ${share}/itraced)
 install(FILES itracectl.bash DESTINATION ${share}/bash-completion/completions RENAME itracectl)
 
 # Manuals.
@@ -55,4 +56,4 @@ add_custom_target(manuals ALL DEPENDS ${pages})
 # What an installation needs, without the tests.
 add_custom_target(programs)
 add_dependencies(programs
-  itraced itraced-analyst itraced-keeper itraced-saver itraced-selftest itracectl itrace-crash-hook itrace manuals)
+  itraced itraced-analyst itraced-courier itraced-keeper itraced-saver itraced-selftest itracectl itrace-crash-hook itrace manuals)

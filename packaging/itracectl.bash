@@ -13,7 +13,8 @@ _itracectl() {
   local program=$1 current=$2 previous=$3 command=() socket=() index word
   local commands='status doctor watch pause resume lend snapshot list info get pin unpin delete
     trigger show export debug perf'
-  local fields='pid= tid= comm= exe= uid= unit= user_unit= cgroup= container_id= pod_uid='
+  local fields='pid= tid= comm= exe= uid= unit= user_unit= cgroup= container_id= pod_uid= pod=
+    namespace= container= image='
   COMPREPLY=()
 
   for ((index = 1; index < COMP_CWORD; index++)); do
@@ -31,12 +32,14 @@ _itracectl() {
   done
 
   case $previous in
-    --format) _itracectl_offer 'perfetto chrome folded lldb calls instructions' && return ;;
+    --format) _itracectl_offer 'html perfetto chrome folded pprof lldb calls instructions core' && return ;;
     -o | --output | --socket | --cert | --key | --ca | =)
       compopt -o default 2>/dev/null
       return
       ;;
-    --reason | --last | --after | --for | --cpus | --since | --from | --to | --jobs | --host) return ;;
+    --reason | --last | --after | --for | --cpus | --since | --from | --to | --jobs | --host | --store)
+      return
+      ;;
   esac
   if [[ $current == -* ]]; then
     _itracectl_offer "$("$program" "${command[@]}" --help 2>/dev/null | grep -E '^ +-' |

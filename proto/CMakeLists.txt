@@ -29,6 +29,7 @@ endfunction()
 itrace_proto(proto_details FILES itrace/v1/details)
 itrace_proto(proto_doctor FILES itrace/v1/doctor)
 itrace_proto(proto_snapshot FILES itrace/v1/snapshot)
+itrace_proto(proto_fleet FILES itrace/v1/fleet USES proto_snapshot)
 itrace_proto(proto_history FILES itrace/v1/history USES proto_details proto_snapshot)
 itrace_proto(proto_recorder FILES itrace/v1/recorder USES proto_snapshot)
 itrace_proto(proto_report FILES itrace/v1/report USES proto_snapshot)
@@ -37,5 +38,7 @@ itrace_proto(proto_grpc GRPC FILES itrace/v1/recorder USES proto_recorder PkgCon
 
 itrace_proto(proto_state FILES itrace/state/state USES proto_snapshot)
 itrace_proto(proto_analyst FILES itrace/state/analyst USES proto_recorder)
+itrace_proto(proto_courier FILES itrace/state/courier USES proto_fleet)
+itrace_proto(proto_pprof FILES itrace/state/pprof)
 itrace_proto(proto_standard ROOT ${GRPC_PROTO_DIR}
              FILES grpc/health/v1/health grpc/reflection/v1/reflection)

@@ -7,6 +7,7 @@
 
 #include "client/itracectl/connection/command.h"
 #include "lib/base/version.h"
+#include "lib/bucket/address.h"
 
 namespace itrace::ctl {
 namespace {
@@ -14,7 +15,8 @@ namespace {
 constexpr const char* kFooter =
     R"(ID is a snapshot's id, a unique prefix of one, or "latest". SOURCE is an ID, a snapshot's folder,
 an .itrace file, a perf.data file or an LLDB trace bundle. MATCH is FIELD=GLOB over pid, tid, comm,
-exe, uid, unit, cgroup, container_id and pod_uid, or a bare pid, name or path.
+exe, uid, unit, cgroup, container_id, pod_uid, pod, namespace, container and image, or a bare pid,
+name or path.
 
 Exit status: 0 done, 1 failed, 2 wrong usage. "itracectl COMMAND --help" describes a command.)";
 
@@ -25,6 +27,7 @@ std::vector<Option> global_options() {
        .value_name = "HOST:PORT",
        .help = "Ask a remote daemon, over mutual TLS; may be repeated",
        .repeats = true},
+      {"--store", "s3://BUCKET/PREFIX", "Read uploaded snapshots, with no daemon [$AWS_*]"},
       {"--cert", "FILE", "Your certificate, for --host [$ITRACE_CERT]"},
       {"--key", "FILE", "Its private key [$ITRACE_KEY]"},
       {"--ca", "FILE", "The authority that signed the hosts' certificates [$ITRACE_CA]"},
@@ -89,9 +92,16 @@ Result<Globals> read_globals(const Invocation& invocation) {
   if (invocation.has("--socket") && invocation.has("--host")) {
     return wrong_usage("--socket and --host exclude each other");
   }
+  if (invocation.has("--store")) {
+    if (invocation.has("--socket") || invocation.has("--host"))
+      return wrong_usage("--store excludes --socket and --host");
+    if (const auto address = BucketAddress::parse(invocation.value("--store")); !address)
+      return wrong_usage("--store: " + address.error().message, address.error().remedy);
+  }
   ITRACE_TRY(timeout, invocation.duration("--timeout"));
   return Globals{.socket = setting("--socket", "ITRACE_SOCKET", "/run/itraced/itraced.sock"),
                  .hosts = invocation.values("--host"),
+                 .store = invocation.value("--store"),
                  .certificate = setting("--cert", "ITRACE_CERT", ""),
                  .key = setting("--key", "ITRACE_KEY", ""),
                  .ca = setting("--ca", "ITRACE_CA", ""),

@@ -79,6 +79,23 @@ void add_snapshots(Families& out, const v1::Status& status) {
   }
 }
 
+void add_destinations(Families& out, const v1::Status& status) {
+  for (const v1::DestinationStatus& each : status.destinations()) {
+    const Labels labels{{"destination", each.name()}};
+    add(out, "itraced_outbox_waiting", "Notifications or uploads that wait", each.waiting(),
+        labels);
+    add(out, "itraced_outbox_oldest_seconds", "How long the oldest of them has waited",
+        each.has_waiting_since()
+            ? std::max<std::int64_t>(
+                  status.clock().wall().seconds() - each.waiting_since().seconds(), 0)
+            : 0,
+        labels);
+    add(out, "itraced_outbox_sent_total", "Those that arrived", each.sent(), labels);
+    add(out, "itraced_outbox_failures_total", "Tries that failed", each.failures(), labels);
+    add(out, "itraced_outbox_dropped_total", "Those that were given up", each.dropped(), labels);
+  }
+}
+
 class Collector final : public prometheus::Collectable {
  public:
   explicit Collector(Service& service) : service_(service) {}
@@ -90,6 +107,7 @@ class Collector final : public prometheus::Collectable {
     if (status) {
       add_recording(families, *status);
       add_snapshots(families, *status);
+      add_destinations(families, *status);
     }
     return families;
   }

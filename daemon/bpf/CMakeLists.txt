@@ -3,13 +3,11 @@ itrace_folder(USES lib/base LINKS PkgConfig::BPF)
 file(GLOB headers CONFIGURE_DEPENDS *.bpf.h)
 foreach(name watch death waits exits samples)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${name}.bpf.c)
-  add_custom_command(OUTPUT ${name}_bytes.h
+  add_custom_command(OUTPUT ${name}.bpf.o
     COMMAND ${CLANG} --target=bpf -mcpu=v3 -O2 -g -Wall -Wextra -Wconversion -Werror
             -I${PROJECT_SOURCE_DIR} -isystem /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}
             -fdebug-prefix-map=${PROJECT_SOURCE_DIR}=. -fdebug-compilation-dir=.
             -c ${source} -o ${name}.bpf.o
-    COMMAND ${CMAKE_COMMAND} -Dinput=${name}.bpf.o -Doutput=${name}_bytes.h
-            -P ${PROJECT_SOURCE_DIR}/cmake/ListBytes.cmake
     DEPENDS ${source} ${headers} reports.h last_records.h runtime_records.h wait_records.h)
-  target_sources(daemon_bpf PRIVATE ${name}_bytes.h)
+  itrace_embed(daemon_bpf ${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.bpf.o)
 endforeach()

@@ -1,4 +1,4 @@
 itrace_folder(
-  USES daemon/analyst daemon/loop daemon/process daemon/rings daemon/store daemon/privacy lib/base lib/perf lib/snapshot
+  USES daemon/helper daemon/loop daemon/process daemon/rings daemon/store daemon/privacy lib/base lib/perf lib/snapshot
   HEADERS daemon/bpf
   LINKS proto_analyst)

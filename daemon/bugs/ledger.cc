@@ -53,6 +53,7 @@ void add_example(const v1::Snapshot& snapshot, v1::Bug& bug) {
   if (trigger.has_uid()) process.set_uid(trigger.uid());
   process.set_cgroup(cut(trigger.cgroup()));
   process.set_unit(cut(trigger.unit()));
+  set_pod(pod_of(trigger), process);
   remember(*bug.mutable_processes(), kMostProcesses, process, [&](const v1::Process& other) {
     return other.exe() == process.exe() && other.uid() == process.uid() &&
            other.cgroup() == process.cgroup();

@@ -86,14 +86,8 @@ void Sorter::save_soon() {
 }
 
 void Sorter::write(const std::string& content) const {
-  const std::string path = store_.path() + "/bugs";
-  const std::string draft = path + ".new";
-  const auto file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600);
-  if (file && write_all(file->get(), bytes_of(content)) && ::fdatasync(file->get()) == 0 &&
-      ::rename(draft.c_str(), path.c_str()) == 0)
-    return;
-  log::debug("the counts of bugs could not be written");
-  ::unlink(draft.c_str());
+  if (!replace_file(store_.path() + "/bugs", content))
+    log::debug("the counts of bugs could not be written");
 }
 
 // One snapshot for each task, so that the ledger is written in between.
@@ -117,9 +111,7 @@ Result<v1::Analysis> Sorter::analyse(const v1::Snapshot& snapshot) {
   const auto folder = open_file(fmt::format("{}/snapshots/{}", store_.path(), snapshot.id()),
                                 O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   if (!folder) return fail(EBADMSG, folder.error().message);
-  const Analyst::Files files = [&](const std::string& name) -> Result<UniqueFd> {
-    return is_inner_path(name) ? open_regular(folder->get(), name) : fail(EINVAL, "it is outside");
-  };
+  const Helper::Files files = files_in(folder->get());
   state::Question question;
   *question.mutable_manifest() = snapshot;
   auto answer = analyst_.ask(question, files);

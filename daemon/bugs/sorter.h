@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "daemon/analyst/analyst.h"
 #include "daemon/bugs/ledger.h"
+#include "daemon/helper/helper.h"
 #include "daemon/loop/inbox.h"
 #include "daemon/loop/worker.h"
 
@@ -50,7 +50,7 @@ class Sorter {
   // The worker's.
   std::set<std::string> passed_;     // Snapshots that are no crashes, or damaged.
   std::set<std::uint64_t> harmful_;  // Fingerprints of crashes that the analyst has failed on.
-  Analyst analyst_;
+  Helper analyst_{Helper::kAnalyst};
   std::optional<Worker> worker_{std::in_place, "itraced-sort", 8};
 };
 

@@ -1,1 +1,1 @@
-itrace_folder(USES lib/base lib/snapshot LINKS PkgConfig::TOML)
+itrace_folder(USES lib/base lib/bucket lib/snapshot LINKS PkgConfig::TOML)

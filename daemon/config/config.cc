@@ -40,6 +40,16 @@ Result<Duration> age_value(const Setting& setting) {
   return parse_duration(text);
 }
 
+Result<std::vector<std::string>> bundles_value(const Setting& setting) {
+  const auto is_pattern = [](const std::string& path) {
+    return path.starts_with('/') && std::ranges::count(path, '*') == 1;
+  };
+  if (setting.shape != Setting::Shape::kTable && std::ranges::all_of(setting.values, is_pattern))
+    return setting.values;
+  return fail(EINVAL, "takes whole paths with one * for a container's id",
+              R"(write it like ["/run/runtime/*/config.json"])");
+}
+
 // `value` is an expression in the setting `s`.
 #define ITRACE_KEY(table, name, field, value)                                       \
   Key {                                                                             \
@@ -63,6 +73,7 @@ constexpr std::array kKeys{
     ITRACE_KEY("history", "max_age", history.max_age,
                duration_value(s, std::chrono::minutes{1}, std::chrono::hours{30 * 24})),
     ITRACE_KEY("history", "frequency", history.frequency, count_value(s, 1, 1000)),
+    ITRACE_KEY("kubernetes", "bundles", bundles, bundles_value(s)),
     ITRACE_KEY("remote", "listen", remote.listen, address_value(s)),
     ITRACE_KEY("remote", "certificate", remote.certificate, path_value(s)),
     ITRACE_KEY("remote", "key", remote.key, path_value(s)),
@@ -104,7 +115,7 @@ std::vector<KnownKey> known_keys(const SourceConfigs& sources) {
 }
 
 std::vector<std::string> table_names(const std::vector<KnownKey>& keys) {
-  std::vector<std::string> names{"trigger"};
+  std::vector<std::string> names{"trigger", "notify", "upload"};
   for (const KnownKey& key : keys) {
     if (!key.table.empty() && key.table != names.back()) names.push_back(key.table);
   }
@@ -169,6 +180,7 @@ class Builder {
       return fail(EINVAL, last_trigger_ + ": too many triggers",
                   fmt::format("keep at most {}, the four built in included", kMaxTriggers));
     }
+    ITRACE_CHECK(assign(config_.courier, build_courier(courier_)));
     const RemoteConfig& remote = config_.remote;
     if (!remote.listen.empty() &&
         (remote.certificate.empty() || remote.key.empty() || remote.client_ca.empty())) {
@@ -188,6 +200,10 @@ class Builder {
       return fail(EINVAL, "is a table", fmt::format("write [{}], with its keys below", path[0]));
     }
     if (path[0] == "trigger") return add_to_trigger(setting);
+    if (path[0] == "notify" || path[0] == "upload") {
+      courier_.push_back(setting);
+      return {};
+    }
     if (path[0] == "remote" && path[1] == "roles") return table ? Result<>{} : set_roles(setting);
     const std::string parent = join({path.begin(), path.end() - 1}, ".");
     if (parent == "remote" && path[1] == "listen") listen_ = setting.where();
@@ -232,6 +248,7 @@ class Builder {
   std::vector<KnownKey> keys_;
   Config config_;
   std::map<std::string, std::vector<Setting>> triggers_;
+  std::vector<Setting> courier_;
   // Places, for the errors that only the whole shows.
   std::string last_trigger_;
   std::string listen_;

@@ -141,6 +141,42 @@ struct RemoteConfig {
   bool operator==(const RemoteConfig&) const = default;
 };
 
+// Which snapshots a destination gets.
+struct Interest {
+  Matcher match;
+  std::set<TriggerKind> on;
+};
+
+struct NotifyConfig {
+  Interest interest;
+  bool new_signatures_only = false;
+  // It has one of the first two. `filter` makes the body for `url`.
+  std::vector<std::string> exec;
+  std::string url;
+  std::vector<std::string> filter;
+  std::string ca;
+};
+
+inline constexpr std::size_t kMaxReceivers = 8;
+
+struct UploadConfig {
+  Interest interest;
+  std::string url;  // Empty means off.
+  std::string endpoint;
+  std::string region;
+  std::string credentials;
+  std::string ca;
+  bool redact = true;
+};
+
+struct CourierConfig {
+  std::map<std::string, NotifyConfig> notify;  // By name.
+  UploadConfig upload;
+  // A file or program that they name is not there. It may yet come, so a daemon starts all the
+  // same.
+  Result<> files;
+};
+
 struct Config {
   Limit memory_limit{.percent = 2};  // Of physical memory.
   log::Level log_level = log::Level::kInfo;
@@ -149,6 +185,13 @@ struct Config {
   StoreConfig store;
   CodeConfig code;
   HistoryConfig history;
+  CourierConfig courier;
+  // [kubernetes] bundles. Through the first process, so that a container needs no mount of /run,
+  // which would pin the roots of all others.
+  std::vector<std::string> bundles{
+      "/proc/1/root/run/containerd/io.containerd.runtime.v2.task/k8s.io/*/config.json",
+      "/proc/1/root/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io/*/config.json",
+      "/proc/1/root/run/containers/storage/overlay-containers/*/userdata/config.json"};
   // By name. Always holds the built-in "crash", "oom", "stall" and (disabled by default)
   // "request". A [trigger.NAME] table that does not say `enabled` turns its trigger on.
   std::map<std::string, TriggerConfig> triggers;

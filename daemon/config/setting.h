@@ -71,4 +71,7 @@ Result<> assign(Field& field, Result<Value> value) {
 // each key is the one that counts. Errors include the place.
 Result<TriggerConfig> build_trigger(const std::string& name, const std::vector<Setting>& settings);
 
+// The same for the settings of [upload] and of every [notify.NAME], tables included.
+Result<CourierConfig> build_courier(const std::vector<Setting>& settings);
+
 }  // namespace itrace::config

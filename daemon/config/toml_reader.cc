@@ -35,6 +35,8 @@ std::string syntax_remedy(std::string_view line, std::string_view complaint) {
     return "write key = \"value\", or key = [\"one\", \"two\"]";
   }
   if (value.starts_with('[')) return "put each item in quotes, like [\"one\", \"two\"]";
+  // A webhook's address is its password, and this goes to the log.
+  if (value.find("://") != std::string_view::npos) return "put the value in quotes";
   return fmt::format("put the value in quotes: {} = \"{}\"",
                      printable(trim(line.substr(0, equals)).substr(0, 80)),
                      printable(value.substr(0, 80)));

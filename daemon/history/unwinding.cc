@@ -67,7 +67,7 @@ class MemorySnapshot final : public PendingSnapshot {
 Result<v1::History::Part> Unwinding::run(const SnapshotInput& input) {
   Files files;
   state::Question question;
-  question.set_for_history(true);
+  question.set_topic(state::Question::HISTORY);
   const BeginSnapshot begin = [&](const v1::Snapshot& /*manifest*/, std::uint64_t /*bytes*/) {
     return std::make_unique<MemorySnapshot>(files);
   };

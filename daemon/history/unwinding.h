@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "daemon/analyst/analyst.h"
+#include "daemon/helper/helper.h"
 #include "daemon/snapshot/history.h"
 #include "itrace/v1/history.pb.h"
 
@@ -17,12 +17,12 @@ class Unwinding {
 
   // The batch goes to the analyst as a snapshot that is only ever in memory.
   Result<v1::History::Part> run(const SnapshotInput& input);
-  Analyst& analyst() { return analyst_; }
+  Helper& analyst() { return analyst_; }
 
  private:
   const std::vector<const HistoryPart*> sources_;
   const CodeCache& code_;
-  Analyst analyst_;
+  Helper analyst_{Helper::kAnalyst};
   std::deque<std::string> avoided_;  // The latest programs that it has failed on twice.
 };
 

@@ -18,6 +18,8 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
       ->type_name("DIR");
   app.add_option("--state-dir", arguments.state_dir, "Keep snapshots in DIR [/var/lib/itraced]")
       ->type_name("DIR");
+  app.add_flag("--external-keeper", arguments.external_keeper,
+               "Neither start nor stop itraced-keeper, as under systemd");
   app.add_flag("--check-config", arguments.check_config, "Check the configuration, and exit");
   app.add_flag("--check-machine", arguments.check_machine,
                "The same, and check that this machine can record as it asks");

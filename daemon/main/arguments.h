@@ -13,6 +13,7 @@ struct Arguments {
   std::string state_dir = "/var/lib/itraced";
   bool check_config = false;
   bool check_machine = false;
+  bool external_keeper = false;
 };
 
 // The arguments, or the status to exit with once help or an error has been printed.

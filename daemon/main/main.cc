@@ -94,7 +94,8 @@ class Daemon {
     ITRACE_TRY(code, CodeCache::open(*store_, config.code));
     code_ = std::move(code);
     const bool supervised =
-        ::secure_getenv("NOTIFY_SOCKET") != nullptr && ::secure_getenv("INVOCATION_ID") != nullptr;
+        arguments_.external_keeper || (::secure_getenv("NOTIFY_SOCKET") != nullptr &&
+                                       ::secure_getenv("INVOCATION_ID") != nullptr);
     ITRACE_TRY(recorder, Recorder::start(loop_, *store_, *code_, config,
                                          {arguments_.runtime_dir, supervised}));
     recorder_ = std::move(recorder);
@@ -140,6 +141,7 @@ class Daemon {
 
   Result<> apply_config() {
     ITRACE_TRY(config, load_config(arguments_.config, default_source_configs()));
+    ITRACE_CHECK(config.courier.files);
     ITRACE_TRY(layout, recorder_->plan(config));
     ITRACE_CHECK(api_->configure(config));
     // Nothing from here on can fail, so a configuration applies whole or not at all.
@@ -210,10 +212,12 @@ Result<> run(const Arguments& arguments, UniqueFd signals) {
   ITRACE_CHECK(Api::check(config));
   if (arguments.check_machine) ITRACE_CHECK(Recorder::check_machine(config));
   if (arguments.check_config || arguments.check_machine) {
+    ITRACE_CHECK(config.courier.files);
     fmt::print("The configuration is valid.\n");
     return {};
   }
   log::set_level(config.log_level);
+  if (!config.courier.files) log::warn("{}", config.courier.files.error().describe());
   return Daemon{arguments, std::move(signals)}.run(config);
 }
 

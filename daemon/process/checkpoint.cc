@@ -135,6 +135,7 @@ void ProcessTable::checkpoint(const std::function<void(const state::Change&)>& e
   state::Change process_change;
   other.set_next_ticket(next_ticket_);
   emit(other);
+  pods_.checkpoint(emit);
   for (const auto& [id, path] : cgroups_) {
     other.mutable_cgroup()->set_id(id);
     other.mutable_cgroup()->set_path(*path);

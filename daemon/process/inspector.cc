@@ -73,6 +73,7 @@ void Inspector::identify_if_current(std::vector<state::Identity> identities) {
       journal_.identify(std::move(identity));
     }
   }
+  tracker_.pod_finder().look_for_unknown();
 }
 
 void Inspector::refresh(const std::vector<std::int32_t>& pids, Task done) {

@@ -61,7 +61,8 @@ Subject Process::subject(std::int32_t tid) const {
           .exe = exe ? std::string{without_deleted(*exe)} : std::string{},
           .uid = uid,
           .cgroup = cgroup ? *cgroup : std::string{},
-          .command_line = command_line ? *command_line : std::string{}};
+          .command_line = command_line ? *command_line : std::string{},
+          .pod = pod ? *pod : Pod{}};
 }
 
 bool Process::ever(std::int32_t tid, const std::function<bool(const Subject&)>& test) const {

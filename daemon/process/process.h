@@ -103,6 +103,7 @@ struct Process {
   std::optional<std::uint32_t> uid;
   std::uint32_t gid = 0;
   SharedText cgroup;
+  std::shared_ptr<const Pod> pod;  // That of the cgroup.
   SharedText exe;
   SharedText command_line;  // With a NUL after each word.
   std::map<std::int32_t, Thread> threads;

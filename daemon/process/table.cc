@@ -45,6 +45,7 @@ Process heir_of(const Process* process, std::int32_t pid, std::uint64_t time_ns)
   heir.uid = process->uid;
   heir.gid = process->gid;
   heir.cgroup = process->cgroup;
+  heir.pod = process->pod;
   if (process->pid == pid) {
     heir.parent_pid = process->parent_pid;
     heir.namespace_pid = process->namespace_pid;
@@ -85,6 +86,8 @@ void ProcessTable::apply(const state::Change& change) {
     if (change.scan().last()) on_scan_end(change.scan());
   } else if (change.has_cgroup()) {
     add_cgroup(change.cgroup().id(), change.cgroup().path());
+  } else if (change.has_pod()) {
+    add_pod(change.pod());
   } else {
     restore_entry(change);
   }
@@ -109,7 +112,7 @@ void ProcessTable::apply_record(Bytes record) {
       SharedText path = cgroup_path(load<std::uint64_t>(record, sizeof(SampleHead)));
       // Where the unified hierarchy is unused, /proc knows better.
       if (process != nullptr && path && (*path != "/" || !process->cgroup)) {
-        process->cgroup = std::move(path);
+        move_to(std::move(path), *process);
       }
       return;
     }
@@ -270,6 +273,23 @@ void ProcessTable::add_cgroup(std::uint64_t id, std::string_view path) {
     cgroups_.erase(middle, std::next(middle, kMaxCgroups / 4));
   }
   set_text(cgroups_[id], path);
+  pods_.find(path);  // So that its pod is read before any process can come and go.
+}
+
+void ProcessTable::move_to(SharedText cgroup, Process& process) {
+  if (process.cgroup && *process.cgroup == *cgroup) return;
+  process.pod = pods_.find(*cgroup);
+  process.cgroup = std::move(cgroup);
+}
+
+void ProcessTable::add_pod(const state::Change::Pod& pod) {
+  pods_.add(pod);
+  for (auto& [pid, programs] : set_.by_pid) {
+    for (Process& process : programs) {
+      if (process.cgroup && process.cgroup->find(pod.container_id()) != std::string::npos)
+        process.pod = pods_.find(*process.cgroup);
+    }
+  }
 }
 
 SharedText ProcessTable::cgroup_path(std::uint64_t id) const {
@@ -295,7 +315,7 @@ void ProcessTable::on_identity(const state::Identity& identity) {
   if (identity.has_uid()) process->uid = identity.uid();
   if (identity.has_gid()) process->gid = identity.gid();
   if (identity.has_namespace_pid()) process->namespace_pid = identity.namespace_pid();
-  if (identity.has_cgroup()) set_text(process->cgroup, identity.cgroup());
+  if (identity.has_cgroup()) move_to(share(identity.cgroup()), *process);
   if (identity.has_command_line()) set_text(process->command_line, identity.command_line());
 }
 

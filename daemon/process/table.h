@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <set>
+#include "daemon/process/pod_table.h"
 #include "daemon/process/process.h"
 #include "daemon/rings/mentions.h"
 #include "itrace/state/state.pb.h"
@@ -71,6 +72,7 @@ class ProcessTable {
   ProcessSet extract(const Mentions& mentions) const;
 
   ProcessSet& processes() { return set_; }
+  PodTable& pods() { return pods_; }
   SharedText cgroup_path(std::uint64_t id) const;
   // Running and exited programs.
   std::pair<std::size_t, std::size_t> counts() const;
@@ -96,12 +98,15 @@ class ProcessTable {
   void end_program(Process& process, std::uint64_t time_ns);
   void map_region(Process& process, Region region, FileKey key);
   void add_cgroup(std::uint64_t id, std::string_view path);
+  void add_pod(const state::Change::Pod& pod);
+  void move_to(SharedText cgroup, Process& process);
   void prune(Process& process, const Mentions& mentions, std::uint64_t since_ns,
              std::uint64_t settled_ns);
 
   std::function<CodeHandle(SavedCode)> restore_;
   ProcessSet set_;
   std::map<std::uint64_t, SharedText> cgroups_;
+  PodTable pods_;
   std::uint64_t next_ticket_ = 1;
   std::uint32_t rules_ = 0;  // Of the change that is being applied.
   std::size_t garbage_ = 0;

@@ -152,6 +152,7 @@ void Tracker::poll(int round) {
 }
 
 void Tracker::follow_up(bool from_scan) {
+  pod_finder_.look_for_unknown();
   ProcessTable::News news = table_.take_news();
   mapped(news.unsaved, from_scan);
 

@@ -4,6 +4,7 @@
 
 #include <set>
 #include "daemon/process/journal.h"
+#include "daemon/process/pod_finder.h"
 #include "daemon/rings/ring_set.h"
 
 namespace itrace {
@@ -25,6 +26,7 @@ class Tracker {
 
   Journal& journal() { return journal_; }
   ProcessTable& table() { return table_; }
+  PodFinder& pod_finder() { return pod_finder_; }
   bool is_polling() const { return poll_timer_.pending(); }
   bool in_storm() const { return storm_; }
   std::uint64_t records_seen() const { return records_seen_; }
@@ -52,6 +54,7 @@ class Tracker {
   LossLog& losses_;
   Journal& journal_;
   ProcessTable& table_;
+  PodFinder pod_finder_{journal_};
 
   std::chrono::steady_clock::time_point next_sweep_;
   std::map<int, std::uint64_t> last_record_ns_;  // By CPU.

@@ -108,9 +108,11 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
   jobs_.finished.listen(
       [this](const v1::Snapshot& header, const auto& /*outcome*/, Duration /*took*/) {
         if (header.trigger().kind() == TriggerKind::kCrash) sorter_.wake();
+        post_office_.wake();
         has_saved_ = true;
       });
   sorter_.analysed.listen(std::bind_front(&Bulletin::announce_analysis, &bulletin_));
+  sorter_.analysed.listen([this](const auto&...) { post_office_.wake(); });
 }
 
 Result<> Recorder::begin(const Config& config, State::Inherited left) {
@@ -126,8 +128,10 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
   recording_since_ = adopted_ ? saved.recording_since() : wall_clock_ns();
   losses_.restore(saved, clock_.now());
   dispatcher_.restore(saved);
+  post_office_.configure(config);
   jobs_.restore(left, [this](const std::string& id) { return store_.contains(id); });
   const bool replayed = tracker_.replay();
+  tracker_.pod_finder().configure(config.bundles);
   privacy_.take_over(left, replayed);
   left.held.clear();  // An event that was not adopted may hold the PMU.
   if (adopted_) tracker_.drain();
@@ -185,6 +189,8 @@ void Recorder::configure(const Config& config, Layout layout) {
   waits_.configure(config);
   history_->configure(config.history);
   triggers_.configure(config.triggers);
+  post_office_.configure(config);
+  tracker_.pod_finder().configure(config.bundles);
   upkeep_.apply(config, std::move(layout));
   fetcher_.retry_saving();
   state_->persist();
@@ -254,6 +260,7 @@ v1::Status Recorder::status() {
   privacy_.describe(status);
   store_.status(*status.mutable_store());
   history_->describe(*status.mutable_history());
+  post_office_.describe(status);
   const std::vector<const v1::Bug*> bugs = bugs_.list();
   for (const v1::Bug* bug : std::span{bugs}.last(std::min(bugs.size(), kRecentBugs)))
     *status.add_recent_bugs() = *bug;

@@ -6,6 +6,7 @@
 #include <future>
 #include "daemon/api/service/control.h"
 #include "daemon/bugs/sorter.h"
+#include "daemon/courier/post_office.h"
 #include "daemon/history/long_history.h"
 #include "daemon/privacy/privacy.h"
 #include "daemon/recorder/pause.h"
@@ -24,7 +25,7 @@ class Recorder final : public RecorderControl {
  public:
   struct Options {
     std::string runtime_dir;
-    bool supervised = false;  // systemd manages the keeper.
+    bool supervised = false;  // systemd, or the like, manages the keeper.
   };
 
   // Adopts whatever the keeper holds, and records. If that fails, what was adopted stays there.
@@ -125,6 +126,7 @@ class Recorder final : public RecorderControl {
   Bulletin bulletin_{losses_, jobs_};
   RingReport report_;
   Sorter sorter_{loop_, store_, bugs_};
+  PostOffice post_office_{loop_, store_, bugs_};
 
   bool adopted_ = false;
   bool has_saved_ = false;

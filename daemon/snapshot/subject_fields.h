@@ -20,6 +20,7 @@ void set_subject(const Subject& subject, Message& message) {
   if (!names.inner_units.empty()) message.set_user_unit(valid_utf8(names.inner_units.front()));
   message.set_container_id(valid_utf8(names.container_id));
   message.set_pod_uid(names.pod_uid);
+  set_pod(subject.pod, message);
 }
 
 // `words` has a NUL after each.

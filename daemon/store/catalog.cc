@@ -99,19 +99,6 @@ Result<> check_files(int folder, const v1::Snapshot& manifest) {
   return {};
 }
 
-// Whether the process that fired the trigger matches or, where none did, any in the snapshot.
-bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest) {
-  if (matcher.empty()) return true;
-  if (manifest.trigger().pid() != 0) {
-    Subject subject = subject_of(manifest.trigger());
-    subject.tid = manifest.trigger().tid();
-    subject.signature = manifest.analysis().signature();
-    return matcher.matches(subject);
-  }
-  return std::any_of(manifest.processes().begin(), manifest.processes().end(),
-                     [&](const v1::Process& each) { return matcher.matches(subject_of(each)); });
-}
-
 Card card_of(int snapshots, const std::string& id, const v1::Snapshot& manifest,
              const Footprint& size) {
   return {.service = service_key(manifest.service()),

@@ -39,6 +39,12 @@ Indexes surplus_of(const std::vector<Tenant>& snapshots, const Indexes& own,
   return surplus;
 }
 
+Indexes waiting_last(const std::vector<Tenant>& snapshots, Indexes order) {
+  std::ranges::stable_partition(order,
+                                [&](std::size_t index) { return !snapshots[index].waiting; });
+  return order;
+}
+
 std::uint64_t removable_bytes(const std::vector<Tenant>& snapshots, const Indexes& indexes) {
   std::uint64_t bytes = 0;
   for (const std::size_t index : indexes) {
@@ -77,7 +83,7 @@ Indexes over_share(const std::vector<Tenant>& snapshots, std::size_t service, st
   const Indexes own = owned_by(snapshots, service);
   std::uint64_t held = removable_bytes(snapshots, own) + bytes;
   Indexes victims;
-  for (const std::size_t index : surplus_of(snapshots, own)) {
+  for (const std::size_t index : waiting_last(snapshots, surplus_of(snapshots, own))) {
     if (room >= bytes && held / kShareFactor <= room - bytes) break;
     victims.push_back(index);
     held -= snapshots[index].bytes;
@@ -101,7 +107,7 @@ Indexes surplus_order(const std::vector<Tenant>& snapshots) {
   Indexes order;
   order.reserve(ranked.size());
   for (const auto& [rank, index] : ranked) order.push_back(index);
-  return order;
+  return waiting_last(snapshots, order);
 }
 
 Indexes full_order(const std::vector<Tenant>& snapshots) {
@@ -118,7 +124,7 @@ Indexes full_order(const std::vector<Tenant>& snapshots) {
     std::copy_if(group->begin(), group->end(), std::back_inserter(order),
                  [&](std::size_t index) { return snapshots[index].removable; });
   }
-  return order;
+  return waiting_last(snapshots, order);
 }
 
 Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service, bool by_hand) {
@@ -127,7 +133,7 @@ Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service
   if (own.size() == 1) {
     Indexes order = surplus_order(snapshots);
     if (snapshots[own.back()].removable) order.push_back(own.back());  // The new one succeeds it.
-    return order;
+    return waiting_last(snapshots, order);
   }
   Indexes order = surplus_of(snapshots, own);
   // The new one succeeds the latest, unless that is all there is of a bug.
@@ -136,7 +142,7 @@ Indexes eviction_order(const std::vector<Tenant>& snapshots, std::size_t service
   for (const std::size_t index : surplus_of(snapshots, own, true)) order.push_back(index);
   if (latest.removable && latest.first_of_bug) order.push_back(own.back());
   if (by_hand && snapshots[own.front()].removable) order.push_back(own.front());
-  return order;
+  return waiting_last(snapshots, order);
 }
 
 }  // namespace itrace

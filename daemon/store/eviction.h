@@ -23,6 +23,7 @@ struct Tenant {
   bool removable = true;   // Neither pinned nor being read.
   std::uint32_t user = 0;  // Who made the service up; zero if only root can have.
   bool first_of_bug = false;
+  bool waiting = false;  // To be uploaded. Of those that may go, it goes last.
 };
 
 // Makes one service of each user's less recent ones. Service 0, which asks for room, stays apart.

@@ -63,6 +63,13 @@ std::size_t SnapshotIndex::count() const {
   return entries_.size();
 }
 
+std::vector<std::string> SnapshotIndex::ids() const {
+  const std::scoped_lock lock{mutex_};
+  std::vector<std::string> ids;
+  for (const auto& [position, entry] : entries_) ids.push_back(position.second);
+  return ids;
+}
+
 Result<> SnapshotIndex::mend() {
   std::unique_lock disk{disk_mutex_};
   ITRACE_TRY(mended, layout_.mend());

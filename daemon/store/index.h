@@ -57,9 +57,10 @@ class SnapshotIndex {
   const Entries& entries(const Turn& /*turn*/) const { return entries_; }
   Result<> discard(const Turn& turn, const std::string& id, const std::string& why);
 
-  // These three never wait for the disk.
+  // These four never wait for the disk.
   bool contains(const std::string& id) const;
   std::size_t count() const;
+  std::vector<std::string> ids() const;
   std::uint64_t bytes() const { return snapshot_bytes_; }
 
   // As in Store.

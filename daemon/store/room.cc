@@ -42,6 +42,11 @@ void Room::configure(const StoreConfig& config) {
   config_ = config;
 }
 
+void Room::set_waiting(std::set<std::string> ids) {
+  const std::scoped_lock lock{mutex_};
+  waiting_ = std::move(ids);
+}
+
 StoreConfig Room::config() const {
   const std::scoped_lock lock{mutex_};
   return config_;
@@ -90,6 +95,10 @@ Room::Census Room::census(const Turn& turn, const std::string& service) const {
   Census census{turn, {}, {}};
   std::unordered_map<std::string_view, std::size_t> numbers{{service, 0}};
   std::set<std::pair<std::string_view, std::string_view>> bugs;
+  const std::set<std::string> waiting = [this] {
+    const std::scoped_lock lock{mutex_};
+    return waiting_;
+  }();
   for (auto at = entries.begin(); at != entries.end(); ++at) {
     const SnapshotIndex::Entry& entry = at->second;
     census.tenants.push_back(
@@ -98,7 +107,8 @@ Room::Census Room::census(const Turn& turn, const std::string& service) const {
          .removable = !entry.pinned && entry.files.use_count() == 1,
          .user = entry.card.user,
          .first_of_bug = !entry.card.signature.empty() &&
-                         bugs.emplace(entry.card.service, entry.card.signature).second});
+                         bugs.emplace(entry.card.service, entry.card.signature).second,
+         .waiting = waiting.contains(at->first.second)});
     census.entries.push_back(at);
   }
   merge_old_services(census.tenants);
@@ -151,7 +161,9 @@ Result<> Room::make_room(const Turn& turn, const Demand& demand) {
   if (!demand.needed && now.on_disk < 0) return no_room(demand.bytes);
 
   const Census all = census(turn, demand.service.value_or(""));
-  const std::vector<std::size_t> surplus = surplus_order(all.tenants);
+  std::vector<std::size_t> surplus = surplus_order(all.tenants);
+  if (!demand.needed)
+    std::erase_if(surplus, [&](std::size_t index) { return all.tenants[index].waiting; });
   const std::set<std::size_t> spare{surplus.begin(), surplus.end()};
   const auto order =
       demand.service

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include "daemon/store/disk_limit.h"
 #include "daemon/store/eviction.h"
 #include "daemon/store/index.h"
@@ -44,8 +45,9 @@ class Room {
        const StoreConfig& config)
       : layout_(layout), shelf_(shelf), catalog_(catalog), index_(index), config_(config) {}
 
-  // These four never wait for the disk.
+  // These five never wait for the disk.
   void configure(const StoreConfig& config);
+  void set_waiting(std::set<std::string> ids);
   std::uint64_t max_size() const;
   std::uint64_t used() const;
   std::uint64_t disk_free() const { return disk_free_; }
@@ -102,6 +104,7 @@ class Room {
   mutable std::mutex mutex_;  // Guards the rest. Never held while waiting for the disk.
   StoreConfig config_;
   DiskLimit disk_limit_;
+  std::set<std::string> waiting_;
 };
 
 }  // namespace itrace

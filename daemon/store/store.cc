@@ -80,6 +80,9 @@ class DiskStore final : public Store {
     return removed;
   }
 
+  std::vector<std::string> ids() const override { return index_.ids(); }
+  void set_waiting(std::set<std::string> ids) override { room_.set_waiting(std::move(ids)); }
+
   std::vector<std::string> unanalysed() const override { return index_.unanalysed(); }
   Result<> annotate(const std::string& id, const v1::Analysis& analysis) override {
     return index_.annotate(id, analysis);

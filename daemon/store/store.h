@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -95,6 +96,11 @@ class Store {
   // Both return the full id.
   virtual Result<std::string> remove(const std::string& id) = 0;
   virtual Result<std::string> pin(const std::string& id, bool pinned) = 0;
+
+  // Quick. Oldest first.
+  virtual std::vector<std::string> ids() const = 0;
+  // Quick. Those that have yet to be uploaded, and so are evicted last.
+  virtual void set_waiting(std::set<std::string> ids) = 0;
 
   // Those that may be crashes and have no analysis, newest first.
   virtual std::vector<std::string> unanalysed() const = 0;

@@ -49,6 +49,7 @@ Dispatcher::Culprit Dispatcher::identify(const Incident& incident) {
   Subject named;
   if (const auto* place = std::get_if<Place>(&incident.subject)) {
     named.cgroup = place->cgroup;
+    if (const auto pod = tracker_.table().pods().find(named.cgroup)) named.pod = *pod;
     return {named};
   }
   std::uint64_t cgroup_id = 0;
@@ -82,6 +83,7 @@ Dispatcher::Culprit Dispatcher::identify(const Incident& incident) {
     proc_.read_cgroup(process->living_tid(), identity);
   }
   tracker_.journal().identify(std::move(identity));
+  tracker_.pod_finder().look_for_unknown();
   return {process->subject(named.tid), process};
 }
 

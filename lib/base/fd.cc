@@ -4,6 +4,7 @@
 
 #include <array>
 #include <climits>
+#include <cstdio>
 
 #include "lib/base/text.h"
 
@@ -55,6 +56,16 @@ Result<> write_all_at(int fd, Bytes bytes, std::uint64_t offset) {
     offset += static_cast<std::uint64_t>(put);
   }
   return {};
+}
+
+Result<> replace_file(const std::string& path, std::string_view content) {
+  const std::string draft = path + ".new";
+  ITRACE_TRY(file, open_file(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600));
+  Result<> written = write_all(file.get(), bytes_of(content));
+  if (written && (::fdatasync(file.get()) != 0 || ::rename(draft.c_str(), path.c_str()) != 0))
+    written = fail_errno(errno, "writing " + path);
+  if (!written) ::unlink(draft.c_str());
+  return written;
 }
 
 Result<std::string> sibling_program(std::string_view name) {

@@ -50,6 +50,9 @@ Result<std::string> read_file(const std::string& path, std::size_t limit = 1 << 
 Result<> write_all(int fd, Bytes bytes);
 Result<> write_all_at(int fd, Bytes bytes, std::uint64_t offset);
 
+// Durably, and whole or not at all. Only its owner can read it.
+Result<> replace_file(const std::string& path, std::string_view content);
+
 // The absolute path of a program that is installed, or was built, together with the running one.
 Result<std::string> sibling_program(std::string_view name);
 

@@ -10,9 +10,15 @@ auto& chosen_opener() {
   return opener;
 }
 
+auto& chosen_supplier() {
+  static std::function<UniqueFd(const std::string&)> supplier;
+  return supplier;
+}
+
 }  // namespace
 
 Result<UniqueFd> open_regular_file(const std::string& path) {
+  if (UniqueFd supplied = chosen_supplier() ? chosen_supplier()(path) : UniqueFd{}) return supplied;
   bool is_missing = false;
   if (chosen_opener()) {
     auto file = chosen_opener()(path);
@@ -30,6 +36,10 @@ Result<UniqueFd> open_regular_file(const std::string& path) {
 
 void open_files_through(std::function<Result<UniqueFd>(const std::string&)> opener) {
   chosen_opener() = std::move(opener);
+}
+
+void supply_files_through(std::function<UniqueFd(const std::string&)> supplier) {
+  chosen_supplier() = std::move(supplier);
 }
 
 }  // namespace itrace

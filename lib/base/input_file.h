@@ -16,4 +16,8 @@ Result<UniqueFd> open_regular_file(const std::string& path);
 // called on any thread, and is set and cleared while there is only one.
 void open_files_through(std::function<Result<UniqueFd>(const std::string&)> opener);
 
+// Likewise, for files that are not on this machine. It is asked before all else, and gives no
+// descriptor for a path that is not one of its own.
+void supply_files_through(std::function<UniqueFd(const std::string&)> supplier);
+
 }  // namespace itrace

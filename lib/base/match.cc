@@ -52,6 +52,16 @@ bool any_unit_matches(const std::string& glob, const std::vector<std::string>& u
                      [&](const std::string& unit) { return unit_matches(glob, unit); });
 }
 
+// A runtime spells an image in full: "docker.io/library/nginx:1.27" for "nginx".
+bool image_matches(const std::string& glob, const std::string& image) {
+  for (const char* start : {"", "*/"}) {
+    for (const char* end : {"", ":*", "@*"}) {
+      if (glob_matches(start + glob + end, image)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 bool matches(const MatchTerm& term, const Subject& subject) {
@@ -84,6 +94,16 @@ bool matches(const MatchTerm& term, const Subject& subject) {
     }
     case Field::kPodUid:
       return glob_matches(glob, cgroup_names(subject.cgroup).pod_uid);
+    case Field::kPod:
+      return glob_matches(glob, subject.pod.name) || glob_matches(glob, subject.pod.workload());
+    case Field::kNamespace:
+      return glob_matches(glob, subject.pod.space);
+    case Field::kContainer:
+      return glob_matches(glob, subject.pod.container);
+    case Field::kImage:
+      return image_matches(glob, subject.pod.image);
+    case Field::kHost:
+      return glob_matches(glob, subject.host);
     case Field::kSignature:
       return glob_matches(glob + "*", subject.signature);
   }
@@ -95,6 +115,8 @@ bool may_match(const MatchTerm& term, const Subject& subject) {
   if (term.field == Field::kUnit) {
     return any_unit_matches(term.glob, cgroup_names(subject.cgroup).inner_units);
   }
+  if (term.field >= Field::kPod && term.field <= Field::kImage)
+    return subject.pod.name.empty() && !cgroup_names(subject.cgroup).pod_uid.empty();
   const bool cut = term.field == Field::kComm && subject.comm.size() == kCommLength &&
                    !subject.exe.empty() && whole_name(subject.comm, subject).empty();
   for (std::size_t length = 1; cut && length < term.glob.size(); ++length) {
@@ -110,9 +132,12 @@ Result<Matcher> Matcher::parse(const std::vector<std::string>& terms, Of of) {
   Matcher matcher;
   for (const std::string& text : terms) {
     ITRACE_TRY(term, MatchTerm::parse(text));
-    if (term.field == Field::kSignature && of != Of::kCrashes)
+    if (term.field == Field::kSignature && of == Of::kProcesses)
       return fail(EINVAL, "a signature chooses among crashes, and not among processes",
                   "use it with `itracectl list` or `itracectl delete`");
+    if (term.field == Field::kHost && of != Of::kFleet)
+      return fail(EINVAL, "a host chooses among the snapshots of an object store",
+                  "use it with `itracectl --store URL list`");
     matcher.terms_.push_back(std::move(term));
   }
   matcher.text_ = terms;

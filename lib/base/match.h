@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "lib/base/match_term.h"
+#include "lib/base/pod.h"
 
 namespace itrace {
 
-// A thread or process, as far as it is known. Its units, container and pod are derived from
-// `cgroup`.
+// A thread or process, as far as it is known. Its units, container id and pod uid are derived
+// from `cgroup`.
 struct Subject {
   std::int32_t pid = 0;
   std::int32_t tid = 0;
@@ -22,19 +23,23 @@ struct Subject {
   std::optional<std::uint32_t> uid;
   std::string cgroup;
   // With a NUL after each word. It may hold the rest of a name that the kernel has cut.
-  std::string command_line{};  // NOLINT(readability-redundant-member-init): optional.
-  std::string signature{};     // NOLINT(readability-redundant-member-init): of a crash.
+  // NOLINTBEGIN(readability-redundant-member-init): optional.
+  std::string command_line{};
+  Pod pod{};
+  std::string signature{};  // Of a crash.
+  std::string host{};       // Of a snapshot.
+  // NOLINTEND(readability-redundant-member-init)
 };
 
 bool matches(const MatchTerm& term, const Subject& subject);
-// Also true where the rest of a cut name is unknown and could match, and of a user's own unit that
-// has the name which `unit=` gives.
+// Also true where the rest of a cut name is unknown and could match, of a user's own unit that has
+// the name which `unit=` gives, and of a pod whose names are unknown.
 bool may_match(const MatchTerm& term, const Subject& subject);
 
 class Matcher {
  public:
-  // Only a list of crashes has signatures to match.
-  enum class Of : std::uint8_t { kProcesses, kCrashes };
+  // Only a list of crashes has signatures to match, and only an object store's has hosts.
+  enum class Of : std::uint8_t { kProcesses, kCrashes, kFleet };
   static Result<Matcher> parse(const std::vector<std::string>& terms, Of of = Of::kProcesses);
 
   // Terms on one field are alternatives, and every field must match. No terms match everything.

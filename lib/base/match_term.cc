@@ -18,9 +18,9 @@ using Field = MatchTerm::Field;
 constexpr std::size_t kMaxTermLength = 4096;
 constexpr std::string_view kWildcards = "*?[";
 // In the order of the enumerators.
-constexpr std::array<const char*, 11> kFieldNames{"pid",          "tid",     "comm",      "exe",
-                                                  "uid",          "unit",    "user_unit", "cgroup",
-                                                  "container_id", "pod_uid", "signature"};
+constexpr std::array kFieldNames{
+    "pid",          "tid",     "comm", "exe",       "uid",       "unit",  "user_unit", "cgroup",
+    "container_id", "pod_uid", "pod",  "namespace", "container", "image", "signature", "host"};
 
 const char* name_of(Field field) { return kFieldNames.at(static_cast<std::size_t>(field)); }
 
@@ -147,8 +147,18 @@ Result<> read_value(MatchTerm& term) {
     case Field::kTid:
     case Field::kUid:
       return read_numbers(term);
+    case Field::kImage:
     case Field::kSignature:
+    case Field::kHost:
       return {};
+    case Field::kPod:
+    case Field::kNamespace:
+    case Field::kContainer:
+      if (unquoted(term.glob).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.*?_") ==
+          std::string::npos)
+        return {};
+      return refuse("is no name in Kubernetes",
+                    "give the name alone and in lower case, like namespace=shop or pod=cart-*");
     case Field::kComm:
       if (!term.glob.starts_with('/')) return {};
       return refuse("names a path", "use exe=, or write [/] for a slash in a name");
@@ -166,7 +176,7 @@ Result<> read_value(MatchTerm& term) {
           (holds(term.glob, kWildcards) || term.glob.size() >= 32)) {
         return {};
       }
-      return refuse("is not a pod's uid", "give the pod's metadata.uid, and not its name");
+      return refuse("is not a pod's uid", "give the pod's metadata.uid, or use pod=");
   }
   return {};
 }

@@ -22,7 +22,12 @@ struct MatchTerm {
     kCgroup,
     kContainerId,
     kPodUid,
-    kSignature
+    kPod,
+    kNamespace,
+    kContainer,
+    kImage,
+    kSignature,
+    kHost
   };
 
   // FIELD=GLOB, or a bare pid, path, unit or name.

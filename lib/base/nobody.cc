@@ -11,16 +11,13 @@
 
 namespace itrace {
 
-Result<> become_nobody(bool as_stranger) {
+Result<> become_nobody(uid_t user) {
   // A container or a unit may have no other user to become. Its root still loses its capabilities.
   std::ignore = ::setgroups(0, nullptr);
   const auto become = [](uid_t id) {
     return ::setresgid(id, id, id) == 0 && ::setresuid(id, id, id) == 0;
   };
-  // systemd leaves this range unused.
-  constexpr uid_t kFirstStranger = 0x70000000;
-  const bool changed =
-      (as_stranger && become(kFirstStranger + static_cast<uid_t>(::getpid()))) || become(kNobody);
+  const bool changed = become(user) || become(kNobody);
   if (!changed && errno != EPERM && errno != EINVAL) return fail_errno(errno, "giving up root");
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};

@@ -23,7 +23,9 @@ Service service_of(const Subject& subject) {
   const CgroupNames names = cgroup_names(subject.cgroup);
   std::string place =
       lasting_name(names.inner_units.empty() ? names.unit : names.inner_units.back());
-  if (!names.pod_uid.empty()) {
+  if (const Pod& pod = subject.pod; !pod.name.empty()) {
+    place = "pod " + join({pod.space, pod.workload(), pod.container}, "/");
+  } else if (!names.pod_uid.empty()) {
     place = "pod " + names.pod_uid;
   } else if (!names.container_id.empty()) {
     // LXC and nspawn give names that last; the others give a fresh hex id.

@@ -1,5 +1,5 @@
-// Writes a recording in other tools' formats. Each streams: its memory does not grow with its
-// output. docs/exports.md describes the formats.
+// Writes a recording in other tools' formats. Their memory does not grow with the length of a
+// trace. docs/exports.md describes the formats.
 #pragma once
 
 #include <array>
@@ -21,7 +21,7 @@ struct ExportJob {
   const SymbolIndex& symbols;
   const Filter& filter;
   FlowOptions options;   // Each format chooses its own detail.
-  bool off_cpu = false;  // For folded stacks: those of waits, and not of samples.
+  bool off_cpu = false;  // The stacks of waits, and not of samples.
 };
 
 // Opens a file of a bundle for appending, and creates it if need be.
@@ -45,15 +45,16 @@ struct Format {
   std::optional<SampleChoice::Use> samples;
   // Stops early once the output has failed.
   Result<> (*write)(const ExportJob& job, const Destination& to);
+  bool has_off_cpu = false;
 
   bool needs_trace() const { return !samples && shape != Shape::kCore; }
 };
 
 extern const Format kPerfettoFormat, kChromeFormat, kFoldedFormat, kCallsFormat,
-    kInstructionsFormat, kLldbFormat, kCoreFormat;
+    kInstructionsFormat, kLldbFormat, kCoreFormat, kHtmlFormat, kPprofFormat;
 
-inline constexpr std::array kFormats{&kPerfettoFormat, &kChromeFormat,       &kFoldedFormat,
-                                     &kCallsFormat,    &kInstructionsFormat, &kLldbFormat,
-                                     &kCoreFormat};
+inline constexpr std::array kFormats{&kHtmlFormat,         &kPerfettoFormat, &kChromeFormat,
+                                     &kFoldedFormat,       &kPprofFormat,    &kCallsFormat,
+                                     &kInstructionsFormat, &kLldbFormat,     &kCoreFormat};
 
 }  // namespace itrace::decode

@@ -8,9 +8,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "lib/analysis/schedule.h"
 #include "lib/base/text.h"
 #include "lib/export/export.h"
+#include "lib/export/stacks.h"
 #include "lib/recording/sample_choice.h"
 #include "lib/unwind/unwinder.h"
 
@@ -21,107 +21,41 @@ constexpr std::size_t kSamplesPerReport = 4096;
 // Of a traced stack. Deeper frames count towards their caller.
 constexpr std::size_t kMaxDepth = 1024;
 
-// Weighted stacks that share their outer frames.
-class StackTree {
- public:
-  using Index = std::uint32_t;
-  static constexpr Index kRoot = 0;
+void write_tree(const StackTree& tree, Output& output) {
+  using Index = StackTree::Index;
+  const std::vector<StackTree::Node>& nodes = tree.nodes();
+  std::vector<std::string> names = tree.names();
+  for (std::string& name : names) std::ranges::replace(name, ';', ':');
+  std::vector<std::vector<Index>> children(nodes.size());
+  for (Index node = 1; node < nodes.size(); ++node) children[nodes[node].parent].push_back(node);
 
-  // `make_name` is called only for an identity that is new.
-  template <typename MakeName>
-  Index name(const void* identity, const MakeName& make_name) {
-    const auto [place, is_new] = name_by_identity_.try_emplace(identity);
-    if (is_new) place->second = name(make_name());
-    return place->second;
-  }
-
-  Index name(std::string text) {
-    std::replace(text.begin(), text.end(), ';', ':');
-    const auto [place, is_new] = name_by_text_.try_emplace(text, static_cast<Index>(names_.size()));
-    if (is_new) names_.push_back(std::move(text));
-    return place->second;
-  }
-
-  Index child(Index parent, Index name) {
-    const auto [place, is_new] = children_.try_emplace(std::uint64_t{parent} << 32 | name,
-                                                       static_cast<Index>(nodes_.size()));
-    if (is_new) nodes_.push_back({parent, name, 0});
-    return place->second;
-  }
-
-  // A frame whose name and caller are not known yet. Every one must be placed before writing.
-  Index unplaced() {
-    nodes_.emplace_back();
-    return static_cast<Index>(nodes_.size() - 1);
-  }
-  void place(Index node, Index parent, Index name) {
-    nodes_[node].parent = parent;
-    nodes_[node].name = name;
-  }
-
-  void add(Index node, std::uint64_t weight) { nodes_[node].weight += weight; }
-
-  void write(Output& output) const {
-    std::vector<std::vector<Index>> children(nodes_.size());
-    for (Index node = 1; node < nodes_.size(); ++node)
-      children[nodes_[node].parent].push_back(node);
-
-    // Nodes that were placed late can repeat a name, so a visit is to all that have one path.
-    struct Visit {
-      std::vector<Index> nodes;
-      std::size_t prefix;
-    };
-    std::vector<Visit> pending{{{kRoot}, 0}};
-    std::string path;
-    while (!pending.empty() && !output.failed()) {
-      const Visit visit = std::move(pending.back());
-      pending.pop_back();
-      path.resize(visit.prefix);
-      if (visit.prefix != 0) path += ';';
-      if (visit.nodes[0] != kRoot) path += names_[nodes_[visit.nodes[0]].name];
-      std::uint64_t weight = 0;
-      std::map<std::string_view, std::vector<Index>, std::greater<>> below;
-      for (const Index node : visit.nodes) {
-        weight += nodes_[node].weight;
-        for (const Index next : children[node]) below[names_[nodes_[next].name]].push_back(next);
-      }
-      if (weight != 0) output.text(fmt::format("{} {}\n", path, weight));
-      for (auto& group : below) pending.push_back({std::move(group.second), path.size()});
-    }
-  }
-
- private:
-  struct Node {
-    Index parent = kRoot;
-    Index name = 0;
-    std::uint64_t weight = 0;
+  // Nodes that were placed late can repeat a name, so a visit is to all that have one path.
+  struct Visit {
+    std::vector<Index> nodes;
+    std::size_t prefix;
   };
-
-  std::vector<Node> nodes_{1};
-  std::unordered_map<std::uint64_t, Index> children_;
-  std::vector<std::string> names_;
-  std::unordered_map<std::string, Index> name_by_text_;
-  std::unordered_map<const void*, Index> name_by_identity_;
-};
+  std::vector<Visit> pending{{{StackTree::kRoot}, 0}};
+  std::string path;
+  while (!pending.empty() && !output.failed()) {
+    const Visit visit = std::move(pending.back());
+    pending.pop_back();
+    path.resize(visit.prefix);
+    if (visit.prefix != 0) path += ';';
+    if (visit.nodes[0] != StackTree::kRoot) path += names[nodes[visit.nodes[0]].name];
+    std::uint64_t weight = 0;
+    std::map<std::string_view, std::vector<Index>, std::greater<>> below;
+    for (const Index node : visit.nodes) {
+      weight += nodes[node].weight;
+      for (const Index next : children[node]) below[names[nodes[next].name]].push_back(next);
+    }
+    if (weight != 0) output.text(fmt::format("{} {}\n", path, weight));
+    for (auto& group : below) pending.push_back({std::move(group.second), path.size()});
+  }
+}
 
 std::string thread_label(const Thread& thread, Time time) {
   const std::string& name = thread.name_at(time);
   return name.empty() ? fmt::format(":{}", thread.tid) : printable(name);
-}
-
-StackTree::Index add_stack(const Stack& stack, StackTree::Index node, StackTree& tree) {
-  for (auto frame = stack.frames.rbegin(); frame != stack.frames.rend(); ++frame) {
-    node = tree.child(node, tree.name(frame->identity(), [&] { return frame->name(); }));
-    // Go inlines most small functions, and says so in a table that is far quicker to read than
-    // DWARF.
-    if (frame->function == nullptr || frame->function->language != "go") continue;
-    const std::vector<SourceFrame>& levels = frame->place.symbols->source(frame->place.position);
-    for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
-      if (!level->function.empty())
-        node = tree.child(node, tree.name(&*level, [&] { return level->function; }));
-    }
-  }
-  return node;
 }
 
 void fold_samples(const Recording& recording, const SymbolIndex& symbols, const Filter& filter,
@@ -135,28 +69,19 @@ void fold_samples(const Recording& recording, const SymbolIndex& symbols, const 
     if (!choice.takes(sample) || !filter.wants(sample)) continue;
     const auto node =
         tree.child(StackTree::kRoot, tree.name(thread_label(*sample.thread, sample.time)));
-    tree.add(add_stack(unwinder.unwind(sample), node, tree), sample.weight);
+    tree.add(tree.descend(node, unwinder.unwind(sample)), sample.weight);
   }
 }
 
 // Each stack ends in the kind of its wait.
 void fold_waits(const ExportJob& job, StackTree& tree) {
-  const analysis::Schedule schedule{job.recording};
   Unwinder unwinder{job.symbols};
-  const analysis::Span span{std::max(job.filter.from, job.recording.start),
-                            std::min(job.filter.to, job.recording.end)};
-  for (const Thread& thread : job.recording.threads) {
-    if (thread.tid <= 0 || !job.filter.wants(thread)) continue;
-    const Sample* slept = nullptr;
-    for (const analysis::Wait& wait : schedule.waits(thread, span)) {
-      auto node = tree.child(StackTree::kRoot, tree.name(thread_label(thread, wait.span.start)));
-      // A woken thread is still where it slept.
-      if (!wait.woken || wait.note != nullptr)
-        slept = wait.note != nullptr ? wait.note->sample : nullptr;
-      if (slept != nullptr) node = add_stack(unwinder.unwind_user(*slept), node, tree);
-      tree.add(tree.child(node, tree.name(fmt::format("[{}]", wait.word()))), wait.span.length());
-    }
-  }
+  for_each_wait(job, [&](const analysis::Wait& wait, const Sample* slept) {
+    auto node =
+        tree.child(StackTree::kRoot, tree.name(thread_label(*wait.thread, wait.span.start)));
+    if (slept != nullptr) node = tree.descend(node, unwinder.unwind_user(*slept));
+    tree.add(tree.child(node, tree.name(fmt::format("[{}]", wait.word()))), wait.span.length());
+  });
 }
 
 class TraceFolder final : public FlowSink {
@@ -225,7 +150,7 @@ void write_folded(const ExportJob& job, Output& output) {
     FlowDecoder{recording, symbols}.decode(filter, calls, folder);
     folder.finish();
   }
-  tree.write(output);
+  write_tree(tree, output);
 }
 
 }  // namespace
@@ -237,6 +162,7 @@ const Format kFoldedFormat{.name = "folded",
                            .write = [](const ExportJob& job, const Destination& to) -> Result<> {
                              write_folded(job, to.output);
                              return {};
-                           }};
+                           },
+                           .has_off_cpu = true};
 
 }  // namespace itrace::decode

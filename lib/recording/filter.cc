@@ -77,6 +77,7 @@ bool matches(const Matcher& matcher, const Thread& thread) {
   const Process& process = *thread.process;
   Subject subject{process.pid, thread.tid,  process.comm,  thread.name(),
                   process.exe, process.uid, process.cgroup};
+  subject.pod = process.pod;
   return matcher.matches(subject) ||
          std::any_of(thread.names.begin(), thread.names.end(), [&](const auto& name) {
            subject.thread_comm = name.second;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "lib/base/bytes.h"
+#include "lib/base/pod.h"
 #include "lib/recording/address_space.h"
 #include "lib/recording/code_file.h"
 #include "lib/recording/memory.h"
@@ -40,6 +41,7 @@ struct Process {
   std::string exe;
   std::optional<std::uint32_t> uid;
   std::string cgroup;
+  Pod pod;
   Time start = 0;
   Time end = kForever;
   // Left out of a narrowed snapshot: it may show in switches and in the trace, but has no code.

@@ -58,12 +58,13 @@ void add_stacks(analysis::Inquiry& inquiry, v1::Redacted& redacted) {
 }
 
 // The recorded packets are those of whole CPUs.
-Result<> add_traces(const analysis::Inquiry& inquiry, const decode::Filter& subject,
+Result<> add_traces(const analysis::Inquiry& inquiry, const decode::Filter& subject, unsigned jobs,
                     const OpenBundleFile& open, v1::Redacted& redacted) {
   const Recording& recording = inquiry.recording();
   if (recording.traces.empty()) return {};
   ITRACE_TRY(traces,
-             decode::write_thread_traces({recording, inquiry.symbols(), subject, {}}, open));
+             decode::write_thread_traces(
+                 {recording, inquiry.symbols(), subject, {.jobs = jobs, .progress = {}}}, open));
   redacted.set_trace_origin_ns(decode::trace_origin(recording));
   for (const decode::ThreadTrace& trace : traces) {
     v1::Redacted::Trace& added = *redacted.add_traces();
@@ -100,15 +101,43 @@ Result<std::uint64_t> copy_perf_data(const Recording& recording, const OpenBundl
       copy.get());
 }
 
+void name_places(const v1::Snapshot& original, v1::Snapshot& kept) {
+  kept.mutable_host()->set_hostname(original.host().hostname());
+  set_pod(pod_of(original.trigger()), *kept.mutable_trigger());
+  for (int index = 0; index < kept.processes_size(); ++index)
+    set_pod(pod_of(original.processes(index)), *kept.mutable_processes(index));
+}
+
+// One that was made for a fleet has those names in its manifest alone.
+Result<> copy_without_places(const Recording& recording, const OpenBundleFile& open) {
+  std::vector<std::string> names{kRedactedName, kDetailsName, kHistoryName, kSummaryName,
+                                 kPerfDataName};
+  for (const v1::Redacted::Trace& trace : recording.redacted->traces())
+    names.emplace_back(base_name(trace.file()));
+  for (const std::string& name : names) {
+    const auto file = map_regular_file(recording.folder + "/" + name);
+    if (file) ITRACE_CHECK(write_file(open, name.c_str(), text_of(file->bytes())));
+    if (!file && file.error().code != ENOENT) return fail(file.error());
+  }
+  v1::Snapshot manifest = public_part(*recording.manifest);
+  manifest.set_perf_data_bytes(recording.manifest->perf_data_bytes());
+  ITRACE_TRY(text, manifest_text(manifest));
+  return write_file(open, kManifestName, text);
+}
+
 }  // namespace
 
-Result<> write_redacted(const Recording& recording, const OpenBundleFile& open) {
+Result<> write_redacted(const Recording& recording, const OpenBundleFile& open,
+                        const Options& options) {
   if (!recording.manifest)
     return fail(EINVAL, "it is not a snapshot", "give an id or an .itrace file");
+  if (recording.redacted && recording.manifest->host().hostname() != kNoHost)
+    return copy_without_places(recording, open);
   if (recording.redacted) return fail(EINVAL, "it is redacted already", "share it as it is");
   ITRACE_TRY(all, decode::Filter::create(recording));
   const decode::Filter subject = subject_of(recording, all);
-  v1::Report report = analysis::make_report(recording, all, {.progress = {}, .discreet = true});
+  v1::Report report = analysis::make_report(
+      recording, all, {.jobs = options.jobs, .progress = {}, .discreet = true});
   const decode::Thread* caller =
       recording.thread_at(report.calls_thread().tid(), report.calls_end_ns());
 
@@ -117,7 +146,7 @@ Result<> write_redacted(const Recording& recording, const OpenBundleFile& open) 
   redacted.set_fault_confirmed(report.has_fault());
   analysis::Inquiry inquiry{recording, all, false};
   add_stacks(inquiry, redacted);
-  ITRACE_CHECK(add_traces(inquiry, subject, open, redacted));
+  ITRACE_CHECK(add_traces(inquiry, subject, options.jobs, open, redacted));
   ITRACE_CHECK(write_file(open, kRedactedName, redacted.SerializeAsString()));
   ITRACE_CHECK(copy_public_part<v1::Details>(recording, kDetailsName, open));
   ITRACE_CHECK(copy_public_part<v1::History>(recording, kHistoryName, open));
@@ -125,6 +154,7 @@ Result<> write_redacted(const Recording& recording, const OpenBundleFile& open) 
     ITRACE_CHECK(write_file(open, kSummaryName, to_json(analysis::analyse_crash(report))));
 
   v1::Snapshot manifest = public_part(*recording.manifest);
+  if (options.for_fleet) name_places(*recording.manifest, manifest);
   ITRACE_TRY(size, copy_perf_data(recording, open));
   manifest.set_perf_data_bytes(size);
   ITRACE_TRY(text, manifest_text(manifest));

@@ -6,7 +6,14 @@
 
 namespace itrace::redact {
 
+struct Options {
+  // It stays with those who run the machine, so it keeps the names of that and of its pods.
+  bool for_fleet = false;
+  unsigned jobs = 0;  // Zero means every core.
+};
+
 // Writes the files of a snapshot's folder. `recording` must be a snapshot's.
-Result<> write_redacted(const decode::Recording& recording, const decode::OpenBundleFile& open);
+Result<> write_redacted(const decode::Recording& recording, const decode::OpenBundleFile& open,
+                        const Options& options = {});
 
 }  // namespace itrace::redact

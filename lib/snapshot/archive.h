@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "lib/base/bytes.h"
 #include "lib/base/error.h"
+#include "lib/base/fd.h"
 #include "lib/base/units.h"
 
 namespace itrace {
@@ -17,10 +20,16 @@ class ArchiveStream {
   // `dir` is the snapshot's open folder, and must outlive the stream. A `summary` comes last, so
   // that it changes only the archive's end.
   static Result<std::unique_ptr<ArchiveStream>> open(int dir, std::string summary = {});
+  // Of just these files. Each is opened when its turn comes.
+  using Open = std::function<Result<UniqueFd>(const std::string& name)>;
+  static Result<std::unique_ptr<ArchiveStream>> open(const std::vector<std::string>& names,
+                                                     Open open_file, std::string summary = {});
   virtual ~ArchiveStream() = default;
 
   // Fills `buffer` with the next bytes and returns their count, which is short only at the end.
   virtual Result<std::size_t> read(MutableBytes buffer) = 0;
+  // Reads all the rest.
+  Result<> drain(const std::function<Result<>(Bytes)>& write);
 };
 
 // Whether a file that starts with these four or more bytes may be an archive.

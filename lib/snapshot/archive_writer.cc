@@ -18,8 +18,8 @@ constexpr std::size_t kReadSize = 256 * kKiB;
 
 class Writer final : public ArchiveStream {
  public:
-  Writer(int dir, std::vector<FolderEntry> entries, std::string summary)
-      : dir_(dir), entries_(std::move(entries)), summary_(std::move(summary)) {}
+  Writer(Open open_file, std::vector<FolderEntry> entries, std::string summary)
+      : open_(std::move(open_file)), entries_(std::move(entries)), summary_(std::move(summary)) {}
   ~Writer() override {
     // Otherwise closing would pad the unfinished entry, which may be gigabytes, with zeros.
     abandoned_ = true;
@@ -93,9 +93,12 @@ class Writer final : public ArchiveStream {
   Result<> begin_entry(const FolderEntry& entry) {
     const bool folder = S_ISDIR(entry.status.st_mode);
     if (!folder) {
-      ITRACE_TRY(file, open_regular(dir_, entry.path));
+      ITRACE_TRY(file, open_(entry.path));
       file_ = std::move(file);
-      remaining_ = static_cast<std::uint64_t>(entry.status.st_size);
+      struct stat status {};
+      if (::fstat(file_.get(), &status) != 0)
+        return fail_errno(errno, "reading " + printable(entry.path));
+      remaining_ = static_cast<std::uint64_t>(status.st_size);
     }
     return write_header(entry.path, folder, remaining_);
   }
@@ -126,7 +129,7 @@ class Writer final : public ArchiveStream {
   // 2000-01-01. GNU tar warns about a time of zero.
   static constexpr std::time_t kFixedTime = 946684800;
 
-  const int dir_;
+  const Open open_;
   const std::vector<FolderEntry> entries_;
   const std::string summary_;
   std::size_t next_ = 0;
@@ -144,10 +147,9 @@ class Writer final : public ArchiveStream {
   std::unique_ptr<archive, int (*)(archive*)> tar_{::archive_write_new(), ::archive_write_free};
 };
 
-}  // namespace
-
-Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(int dir, std::string summary) {
-  ITRACE_TRY(entries, walk_folder(dir));
+Result<std::unique_ptr<ArchiveStream>> start_writer(std::vector<FolderEntry> entries,
+                                                    ArchiveStream::Open open_file,
+                                                    std::string summary) {
   // The manifest goes first, so that `tar -xO` finds it without reading the rest.
   std::stable_partition(entries.begin(), entries.end(),
                         [](const FolderEntry& entry) { return entry.path == kManifestName; });
@@ -156,9 +158,34 @@ Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(int dir, std::string 
     return (!S_ISDIR(entry.status.st_mode) && !S_ISREG(entry.status.st_mode)) ||
            (entry.path == kSummaryName && !summary.empty());
   });
-  auto writer = std::make_unique<Writer>(dir, std::move(entries), std::move(summary));
+  auto writer =
+      std::make_unique<Writer>(std::move(open_file), std::move(entries), std::move(summary));
   ITRACE_CHECK(writer->start());
   return writer;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(int dir, std::string summary) {
+  ITRACE_TRY(entries, walk_folder(dir));
+  return start_writer(std::move(entries), std::bind_front(open_regular, dir), std::move(summary));
+}
+
+Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(const std::vector<std::string>& names,
+                                                           Open open_file, std::string summary) {
+  std::vector<FolderEntry> entries;
+  for (const std::string& name : names)
+    entries.emplace_back(FolderEntry{name}).status.st_mode = S_IFREG;
+  return start_writer(std::move(entries), std::move(open_file), std::move(summary));
+}
+
+Result<> ArchiveStream::drain(const std::function<Result<>(Bytes)>& write) {
+  std::vector<std::uint8_t> buffer(kReadSize);
+  for (;;) {
+    ITRACE_TRY(count, read(buffer));
+    ITRACE_CHECK(write(Bytes{buffer}.first(count)));
+    if (count < buffer.size()) return {};
+  }
 }
 
 }  // namespace itrace

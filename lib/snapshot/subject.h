@@ -5,6 +5,13 @@
 
 namespace itrace {
 
+namespace v1 {
+class Snapshot;
+}
+
+// Whether the process that fired the trigger matches or, where none did, any in the snapshot.
+bool snapshot_matches(const Matcher& matcher, const v1::Snapshot& manifest);
+
 template <typename Source>
 Subject subject_of(const Source& source) {
   Subject subject;
@@ -14,6 +21,7 @@ Subject subject_of(const Source& source) {
   subject.exe = source.exe();
   if (source.has_uid()) subject.uid = source.uid();
   subject.cgroup = source.cgroup();
+  subject.pod = pod_of(source);
   return subject;
 }
 

@@ -6,13 +6,16 @@ itracectl - take, show and export snapshots of the itraced flight recorder
 
 # SYNOPSIS
 
-*itracectl* [*--socket* _PATH_ | *--host* _HOST:PORT_...] [*--json*] _COMMAND_
+*itracectl* [*--socket* _PATH_ | *--host* _HOST:PORT_... | *--store* _s3://BUCKET/PREFIX_] [*--json*] _COMMAND_
 
 # DESCRIPTION
 
 *itracectl* talks to *itraced*(8) and decodes its snapshots. Root and the group
 *itrace* may take and read snapshots; only root may delete or pin them, pause,
 lend, and change triggers. Reading a file needs no daemon and no privilege.
+
+With *--store*, the commands *list*, *info*, *get*, *show*, *export*, *debug* and
+*perf* read the snapshots that a fleet has uploaded, with no daemon.
 
 *itracectl* _COMMAND_ *--help* describes every option of a command.
 
@@ -44,9 +47,9 @@ lend, and change triggers. Reading a file needs no daemon and no privilege.
 	followed from thread to thread, to its cause or to a deadlock. A long span
 	has its load and waits drawn over time.
 
-*export* _SOURCE_ *--format* perfetto|chrome|folded|lldb|calls|instructions|core [*-o* _FILE_]
+*export* _SOURCE_ *--format* html|perfetto|chrome|folded|pprof|lldb|calls|instructions|core [*-o* _FILE_]
 	Convert for another tool. Takes the filters of *show*. With *--off-cpu*,
-	folded stacks are those of waits.
+	folded and pprof have the stacks of waits. html is a report for any browser.
 
 *debug* _SOURCE_ [_MATCH_...] [*--* _GDB-ARGUMENTS_...]
 	Open one process of a snapshot in *gdb*(1). With Intel PT, its reverse
@@ -93,16 +96,20 @@ _SOURCE_
 
 _MATCH_
 	_FIELD_=_GLOB_, over *pid*, *tid*, *comm*, *exe*, *uid*, *unit*,
-	*user_unit*, *cgroup*, *container_id* and *pod_uid*. A number may be a range.
+	*user_unit*, *cgroup*, *container_id*, *pod_uid*, *pod*, *namespace*,
+	*container* and *image*. A number may be a range.
 	A bare word is a pid, a path, a unit or a name. With a _MATCH_, *show* and
 	*export* take *latest* to be the latest snapshot that matches.
 	*list* and *delete* also take *signature*, with a crash's signature or its
-	beginning.
+	beginning, and *list* of a *--store* takes *host*.
 
 # ENVIRONMENT
 
 *ITRACE_SOCKET*
 	The daemon's socket, in place of _/run/itraced/itraced.sock_.
+
+*AWS_ACCESS_KEY_ID*, *AWS_PROFILE*, *AWS_REGION*, *AWS_ENDPOINT_URL* and their like
+	For *--store*, as the AWS CLI reads them.
 
 *NO_COLOR*, *PAGER*
 	How output appears on a terminal.

@@ -6,7 +6,7 @@ itraced - always-on flight recorder
 
 # SYNOPSIS
 
-*itraced* [*--config* _FILE_] [*--runtime-dir* _DIR_] [*--state-dir* _DIR_] [*--check-config*] [*--check-machine*]
+*itraced* [*--config* _FILE_] [*--runtime-dir* _DIR_] [*--state-dir* _DIR_] [*--external-keeper*] [*--check-config*] [*--check-machine*]
 
 # DESCRIPTION
 
@@ -22,6 +22,9 @@ survives a restart or crash of either.
 network. It names those of the long history, which keeps the last hour on disk,
 and gives each crash a signature. The daemon starts it when it is needed.
 
+*itraced-courier* sends the alerts of *[notify.*_NAME_*]* and the snapshots of
+*[upload]*, as the user of that name.
+
 # OPTIONS
 
 *--config* _FILE_
@@ -33,6 +36,9 @@ and gives each crash a signature. The daemon starts it when it is needed.
 
 *--state-dir* _DIR_
 	Keep snapshots, saved code and the long history in _DIR_.
+
+*--external-keeper*
+	Neither start nor stop *itraced-keeper*, as under systemd.
 
 *--check-config*
 	Check the configuration and exit.

@@ -176,3 +176,10 @@ def test_recording_is_on_after_a_reboot(guest, itraced, fib):
         assert before["id"] in [entry["id"] for entry in itraced.snapshots()]
     finally:
         guest.run("systemctl disable itraced")
+
+
+def test_the_courier_works_inside_the_unit(guest, itraced):
+    itraced.start("""[notify.page]
+        exec = ["/bin/sh", "-c", "logger -t page $(id -un) $(jq -r .headline)"]""")
+    guest.run("/opt/workloads/crasher", check=False)
+    guest.wait_until("journalctl -t page -o cat | grep '^itraced-courier crasher .* died of'")

@@ -137,7 +137,7 @@ def test_bash_completes_commands_and_options(prefix):
     assert complete(prefix, "") == commands(prefix)
     assert complete(prefix, "--json", "trigger", "re") == {"remove", "resolve"}
     assert complete(prefix, "snapshot", "--a") == {"--after"}
-    assert complete(prefix, "export", "latest", "--format", "c") == {"chrome", "calls"}
+    assert complete(prefix, "export", "latest", "--format", "c") == {"chrome", "calls", "core"}
 
 
 def test_bash_completes_snapshot_ids(prefix, start_daemon):

@@ -82,7 +82,8 @@ Result<int> debug(const Invocation& call) {
   const bool crashed =
       recording.trigger_sample && recording.trigger_sample->thread->process == process;
   // A snapshot from elsewhere must not choose among all the cores that root may read.
-  const bool is_from_store = call.globals.hosts.empty() && call.value("SOURCE") != "-" &&
+  const bool is_from_store = call.globals.hosts.empty() && call.globals.store.empty() &&
+                             call.value("SOURCE") != "-" &&
                              ::access(call.value("SOURCE").c_str(), F_OK) != 0;
   const Mapping core = crashed && (is_from_store || ::geteuid() != 0)
                            ? debugger::fetch_core_dump(recording)

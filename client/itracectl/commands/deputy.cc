@@ -110,7 +110,8 @@ Result<std::unique_ptr<Deputy>> Deputy::appoint(Orders orders) {
   if (deputy->pid_ == 0) deputy->serve(other_end.get());
 
   if (!deputy->orders_.as_stranger) deputy->debuginfod_cache_ = open_debuginfod_cache();
-  ITRACE_CHECK(become_nobody(deputy->orders_.as_stranger));
+  ITRACE_CHECK(become_nobody(
+      deputy->orders_.as_stranger ? kFirstUnusedUser + static_cast<uid_t>(::getpid()) : kNobody));
   open_files_through([self = deputy.get(), task = tasks.size() - 1](const std::string& path) {
     return self->run(task, path);
   });

@@ -24,6 +24,7 @@ TIME is seconds as they are printed, +2ms from the start, -2ms from the end, or 
 With a MATCH, "latest" is the latest snapshot that matches.
 
 Examples:
+  itracectl export latest --format html -o report.html
   itracectl export latest --format perfetto -o crash.pftrace
   itracectl export crash.itrace --format calls comm=nginx --last 1ms
   perf record -o - ./program | itracectl export - --format folded)";
@@ -112,8 +113,8 @@ Result<int> run_export(const Invocation& call) {
     return wrong_usage(fmt::format("--format {} is binary", format.name),
                        "name a file with -o FILE");
   }
-  if (call.has("--off-cpu") && &format != &decode::kFoldedFormat)
-    return wrong_usage("--off-cpu is for --format folded", "leave it out");
+  if (call.has("--off-cpu") && !format.has_off_cpu)
+    return wrong_usage("--off-cpu is for --format folded and pprof", "leave it out");
   ITRACE_TRY(jobs, parse_jobs(call));
 
   ITRACE_TRY(reading, open_reading(call));
@@ -162,7 +163,7 @@ Command export_command() {
                    .required = true,
                    .choices = format_names()},
                   {"-o,--output", "FILE", "Where to write it, if not to standard output"},
-                  {"--off-cpu", "", "For folded: the stacks of waits, weighed in nanoseconds"},
+                  {"--off-cpu", "", "For folded and pprof: the stacks of waits, by their length"},
                   {"--last", "DURATION", "Only so much before the end"},
                   {"--from", "TIME", "Only from this time on"},
                   {"--to", "TIME", "Only up to this time"},

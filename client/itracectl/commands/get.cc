@@ -6,6 +6,7 @@
 #include "client/itracectl/commands/export_target.h"
 #include "client/itracectl/commands/reading.h"
 #include "client/itracectl/connection/download.h"
+#include "client/itracectl/connection/fleet.h"
 #include "client/itracectl/connection/hosts.h"
 #include "client/itracectl/text/output.h"
 #include "lib/base/scratch.h"
@@ -30,12 +31,7 @@ Report saved_as(const Downloaded& saved) {
 
 Result<> write_archive(int folder, int fd) {
   ITRACE_TRY(archive, ArchiveStream::open(folder));
-  std::vector<std::uint8_t> buffer(256 * kKiB);
-  for (;;) {
-    ITRACE_TRY(count, archive->read(buffer));
-    ITRACE_CHECK(write_all(fd, Bytes{buffer}.first(count)));
-    if (count < buffer.size()) return {};
-  }
+  return archive->drain(std::bind_front(write_all, fd));
 }
 
 Result<> write_redacted(const decode::Recording& recording, ExportTarget& target) {
@@ -60,30 +56,53 @@ Result<> write_redacted(const decode::Recording& recording, ExportTarget& target
   return {};
 }
 
-Result<int> get_redacted(const Invocation& given) {
+// `name` is for a folder. `write` must commit the file.
+Result<int> save(const Invocation& given, const LocalSource& source, const std::string& id,
+                 const std::string& name, const std::function<Result<>(ExportTarget&)>& write) {
   std::string path = given.value("--output");
-  ITRACE_CHECK(check_destination(path));
-  ITRACE_TRY(source, resolve_source(given.globals, given.value("ID")));
-  ITRACE_TRY(recording, decode::open_recording(source.path));
-  const std::string id = recording->manifest ? recording->manifest->id() : "";
   struct stat status {};
   if (!names_stdout(path) && ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode))
-    path += fmt::format("/{}-redacted.itrace", base_name(id));
+    path += fmt::format("/{}.itrace", base_name(name));
   if (is_same_file(source.path, path))
     return wrong_usage("-o names the snapshot itself", "choose another file");
   ITRACE_TRY(target, ExportTarget::open(names_stdout(path) ? "" : path, 0600));
   const UniqueFd written{::fcntl(target.fd(), F_DUPFD_CLOEXEC, 0)};
-  if (const Result<> done = write_redacted(*recording, target); !done)
-    return fail_in("redacting " + given.value("ID"), done.error());
+  ITRACE_CHECK(write(target));
   ::fstat(written.get(), &status);
-  const Report outcome = saved_as({id, path, static_cast<std::uint64_t>(status.st_size), ""});
-  fmt::print("{}", given.globals.json ? outcome.json : outcome.text);
-  return kExitDone;
+  return print_report(given.globals,
+                      saved_as({id, path, static_cast<std::uint64_t>(status.st_size), ""}));
+}
+
+Result<int> get_redacted(const Invocation& given) {
+  ITRACE_CHECK(check_destination(given.value("--output")));
+  ITRACE_TRY(source, resolve_source(given.globals, given.value("ID")));
+  ITRACE_TRY(recording, decode::open_recording(source.path));
+  const std::string id = recording->manifest ? recording->manifest->id() : "";
+  return save(given, source, id, id + "-redacted", [&](ExportTarget& target) -> Result<> {
+    const Result<> done = write_redacted(*recording, target);
+    return done ? done : fail_in("redacting " + given.value("ID"), done.error());
+  });
+}
+
+Result<int> get_from_store(const Invocation& given) {
+  ITRACE_CHECK(check_destination(given.value("--output")));
+  ITRACE_TRY(fleet, Fleet::open(given.globals));
+  ITRACE_TRY(stored, fleet.get(given.value("ID")));
+  ITRACE_TRY(source, fleet.fetch(stored, Fleet::Code::kNow));
+  ITRACE_TRY(folder, open_file(source.path, O_RDONLY | O_DIRECTORY));
+  const std::string& id = stored.snapshot().id();
+  return save(given, source, id, id, [&](ExportTarget& target) {
+    const Result<> done =
+        write_archive(folder.get(), target.fd()).and_then([&] { return target.commit(); });
+    target.discard();
+    return done;
+  });
 }
 
 Result<int> get(const Invocation& given) {
   if (given.globals.hosts.size() > 1) return wrong_usage("get takes one --host");
   if (given.has("--redact")) return get_redacted(given);
+  if (!given.globals.store.empty()) return get_from_store(given);
   return on_each_daemon(given.globals, [&](Client& client) {
     return download_to_file(client, given.value("ID"), given.value("--output")).map(saved_as);
   });

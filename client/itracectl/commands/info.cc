@@ -4,6 +4,7 @@
 #include <map>
 
 #include "client/itracectl/commands/commands.h"
+#include "client/itracectl/connection/fleet.h"
 #include "client/itracectl/connection/hosts.h"
 #include "client/itracectl/text/describe.h"
 #include "client/itracectl/text/output.h"
@@ -29,6 +30,10 @@ std::string listed(std::string_view label, const std::vector<std::string>& lines
     text += field("", fmt::format("and {} more; --json lists all", lines.size() - kMaxListed));
   }
   return lines.empty() ? field(label, "none") : text;
+}
+
+std::string both(const std::string& name, const std::string& id) {
+  return name.empty() || id.empty() ? name + id : fmt::format("{} ({})", name, id);
 }
 
 std::string about_process(const v1::Snapshot& snapshot) {
@@ -60,8 +65,10 @@ std::string about_process(const v1::Snapshot& snapshot) {
           field("Unit", trigger.unit()) + field("User Unit", trigger.user_unit()) +
           field("Site", snapshot.analysis().site()) +
           field("Signature", snapshot.analysis().signature()) +
-          field("Withheld", trigger.memory_withheld()) +
-          field("Container", trigger.container_id()) + field("Pod", trigger.pod_uid());
+          field("Withheld", trigger.memory_withheld()) + field("Namespace", trigger.namespace_()) +
+          field("Pod", both(trigger.pod(), trigger.pod_uid())) +
+          field("Container", both(trigger.container(), trigger.container_id())) +
+          field("Image", trigger.image());
   if (trigger.kind() == TriggerKind::kCrash && !trigger.has_exit_status()) {
     std::string boot = snapshot.host().boot_id();
     std::erase(boot, '-');
@@ -101,7 +108,9 @@ std::string about_snapshot(const v1::Snapshot& snapshot) {
   }
   return text + field("Storage", fmt::format("{} ({}{}{})", snapshot.path(),
                                              format_size(snapshot.size_bytes()),
-                                             snapshot.pinned() ? ", pinned" : "",
+                                             snapshot.redacted() ? ", redacted"
+                                             : snapshot.pinned() ? ", pinned"
+                                                                 : "",
                                              snapshot.root_only() ? ", for root alone" : ""));
 }
 
@@ -125,13 +134,19 @@ std::string about_contents(const v1::Snapshot& snapshot) {
          draw_coverage(snapshot);
 }
 
+Report describe(const v1::Snapshot& snapshot) {
+  const bool unreadable = snapshot.damaged() && snapshot.coverage().empty();
+  return report(snapshot, about_snapshot(snapshot) + (unreadable ? "" : about_contents(snapshot)));
+}
+
 Result<int> info(const Invocation& given) {
-  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
-    ITRACE_TRY(snapshot, client.get(given.has("ID") ? given.value("ID") : "latest"));
-    const bool unreadable = snapshot.damaged() && snapshot.coverage().empty();
-    return report(snapshot,
-                  about_snapshot(snapshot) + (unreadable ? "" : about_contents(snapshot)));
-  });
+  const std::string id = given.has("ID") ? given.value("ID") : "latest";
+  if (given.globals.store.empty())
+    return on_each_daemon(given.globals,
+                          [&](Client& client) { return client.get(id).map(describe); });
+  ITRACE_TRY(fleet, Fleet::open(given.globals));
+  ITRACE_TRY(stored, fleet.get(id));
+  return print_report(given.globals, describe(stored.snapshot()));
 }
 
 }  // namespace

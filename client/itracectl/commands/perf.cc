@@ -36,7 +36,7 @@ Result<int> perf(const Invocation& given) {
   const auto tool = std::find_if(words.begin(), words.end(),
                                  [](const std::string& word) { return !word.starts_with('-'); });
   if (tool == words.end()) return wrong_usage("name one of perf's commands, such as script");
-  ITRACE_TRY(source, resolve_source(given.globals, given.value("ID")));
+  ITRACE_TRY(source, resolve_source(given.globals, given.value("ID"), true));
   ITRACE_TRY(folder, unpacked(std::move(source)));
   words.insert(tool + 1, {"-i", folder.path + "/" + kPerfDataName});
   words.insert(words.begin(), {"perf", "--buildid-dir", folder.path + "/" + kBuildIdFolder});

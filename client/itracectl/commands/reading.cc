@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/itracectl/connection/fleet.h"
 #include "client/itracectl/connection/hosts.h"
 #include "lib/base/match.h"
 #include "lib/base/text.h"
@@ -38,6 +39,10 @@ bool is_about_a_chosen_thread(const Reading& reading) {
 Result<std::string> latest_match(const Invocation& call) {
   v1::ListSnapshotsRequest request;
   ITRACE_CHECK(set_match(*request.mutable_match(), call));
+  if (!call.globals.store.empty()) {
+    ITRACE_TRY(fleet, Fleet::open(call.globals));
+    return fleet.latest(request);
+  }
   ITRACE_TRY(client, Client::connect(call.globals));
   ITRACE_TRY(found, client.list(request));
   const auto& oldest_first = found.snapshots();

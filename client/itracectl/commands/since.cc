@@ -62,4 +62,13 @@ Result<std::int64_t> parse_since(std::string_view text, std::int64_t now) {
               R"(write "2026-01-31 14:25", "14:25", "yesterday" or "2h ago")");
 }
 
+Result<> set_time(const Invocation& given, const std::string& option,
+                  const std::function<google::protobuf::Timestamp*()>& field) {
+  if (!given.has(option)) return {};
+  const auto seconds = parse_since(given.value(option), std::time(nullptr));
+  if (!seconds) return wrong_usage(option + ": " + seconds.error().message, seconds.error().remedy);
+  field()->set_seconds(*seconds);
+  return {};
+}
+
 }  // namespace itrace::ctl

@@ -1,4 +1,4 @@
-// itracectl snapshot, list, pin and unpin
+// itracectl snapshot, pin and unpin
 #include <fmt/core.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -23,26 +23,10 @@ Option id_option() {
           .required = true};
 }
 
-Option match_option(const std::string& help) {
-  return {.names = "MATCH",
-          .value_name = {},
-          .help = help + ": FIELD=GLOB, or a pid, name or path",
-          .repeats = true};
-}
-
 std::string new_correlation_id() {
   std::array<std::uint8_t, 12> random{};
   std::ignore = ::getrandom(random.data(), random.size(), 0);  // Cannot fail at this size.
   return to_hex(random);
-}
-
-Result<> set_time(const Invocation& given, const std::string& option,
-                  const std::function<google::protobuf::Timestamp*()>& field) {
-  if (!given.has(option)) return {};
-  const auto seconds = parse_since(given.value(option), std::time(nullptr));
-  if (!seconds) return wrong_usage(option + ": " + seconds.error().message, seconds.error().remedy);
-  field()->set_seconds(*seconds);
-  return {};
 }
 
 Result<v1::TakeSnapshotRequest> take_request(const Invocation& given) {
@@ -125,74 +109,6 @@ Result<int> take(const Invocation& given) {
   });
 }
 
-Cell subject_of(const v1::Snapshot& snapshot) {
-  if (snapshot.damaged()) return {"damaged: " + snapshot.damage(), Colour::kRed};
-  const v1::Trigger& trigger = snapshot.trigger();
-  std::string text = trigger.exe().empty() ? trigger.comm() : trigger.exe();
-  if (!text.empty() && !trigger.reason().empty()) text += ": ";
-  return text + trigger.reason();
-}
-
-std::string snapshot_table(const v1::ListSnapshotsResponse& found) {
-  const auto number = [](auto value, bool known) { return known ? std::to_string(value) : ""; };
-  Table table{{"ID", "TIME", "TRIGGER", ">PID", ">UID", "SIG", ">SIZE", "EXE OR REASON", "SITE"}};
-  for (const v1::Snapshot& snapshot : found.snapshots()) {
-    const v1::Trigger& trigger = snapshot.trigger();
-    table.add({snapshot.id(),
-               snapshot.has_time() ? format_time(snapshot.time().seconds()) : "",
-               trigger.kind() + (snapshot.pinned() ? " (pinned)" : ""),
-               number(trigger.pid(), trigger.pid() != 0),
-               number(trigger.uid(), trigger.has_uid()),
-               {trigger.signal_name(), Colour::kRed},
-               format_size(snapshot.size_bytes()),
-               subject_of(snapshot),
-               snapshot.analysis().site()});
-  }
-  return table.text();
-}
-
-std::string bug_table(const v1::ListBugsResponse& found) {
-  Table table{
-      {"SIGNATURE", ">COUNT", "FIRST SEEN", "LAST SEEN", ">BUILDS", "SIG", "PROGRAM", "SITE"}};
-  for (const v1::Bug& bug : found.bugs()) {
-    table.add({bug.signature(),
-               std::to_string(bug.count()),
-               format_time(bug.first_seen().seconds()),
-               format_time(bug.last_seen().seconds()),
-               bug.build_ids().empty() ? "" : std::to_string(bug.build_ids_size()),
-               {bug.signal_name(), Colour::kRed},
-               bug.processes().empty() ? "" : bug.processes().rbegin()->comm(),
-               bug.site()});
-  }
-  return table.text() + (found.omitted() != 0
-                             ? fmt::format("{} older ones are left out.\n", found.omitted())
-                             : "");
-}
-
-Result<int> list_bugs(const Invocation& given, const v1::ListSnapshotsRequest& wanted) {
-  v1::ListBugsRequest request;
-  *request.mutable_match() = wanted.match();
-  *request.mutable_since() = wanted.since();
-  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
-    ITRACE_TRY(found, client.list_bugs(request));
-    return report(found, found.bugs().empty() ? "No crashes found.\n" : bug_table(found));
-  });
-}
-
-Result<int> list(const Invocation& given) {
-  v1::ListSnapshotsRequest request;
-  ITRACE_CHECK(set_match(*request.mutable_match(), given, Matcher::Of::kCrashes));
-  ITRACE_CHECK(set_time(given, "--since", [&] { return request.mutable_since(); }));
-  if (given.has("--group")) return list_bugs(given, request);
-  return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
-    ITRACE_TRY(found, client.list(request));
-    if (!found.snapshots().empty()) return report(found, snapshot_table(found));
-    if (given.globals.hosts.size() > 1) return report(found, "No snapshots found.\n");
-    if (!given.globals.json) std::fputs("No snapshots found.\n", stderr);
-    return report(found, "");
-  });
-}
-
 Result<int> pin(bool pinned, const Invocation& given) {
   return on_each_daemon(given.globals, [&](Client& client) -> Result<Report> {
     ITRACE_TRY(snapshot, client.pin(given.value("ID"), pinned));
@@ -225,27 +141,9 @@ Examples:
                   {"--cpus", "LIST", "Keep only these CPUs, such as 0-3,8"},
                   {"-o,--output", "FILE", "Also fetch it as an .itrace file; - is stdout"},
                   {"--no-fetch", "", "With several hosts, leave the snapshots where they are"},
-                  match_option("Keep only these processes")},
+                  {"MATCH", "", "Keep only these processes: FIELD=GLOB, or a pid, name or path",
+                   false, true}},
       .run = take};
-}
-
-Command list_command() {
-  return {
-      .name = "list",
-      .summary = "List snapshots, oldest first",
-      .details =
-          R"(A MATCH is tested against the process that fired the trigger or, where none did, against those in
-the snapshot.
-
-Examples:
-  itracectl list nginx --since yesterday
-  itracectl list 'unit=shop@*' --since "2h ago"
-  itracectl list --group
-  itracectl list signature=1-3fa9)",
-      .options = {{"--since", "TIME", R"(Such as "2026-01-31 14:25", today or "2h ago")"},
-                  {"--group", "", "One line for each bug, with the crashes that were not kept"},
-                  match_option("Only those of these processes")},
-      .run = list};
 }
 
 Command pin_command() {

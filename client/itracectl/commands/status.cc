@@ -107,6 +107,22 @@ std::string privacy_table(const v1::Status& status) {
   return table.text();
 }
 
+std::string destination_table(const v1::Status& status) {
+  Table table{{"DESTINATION", ">WAITING", ">OLDEST", ">SENT", ">GIVEN UP", "PROBLEM"}};
+  for (const v1::DestinationStatus& each : status.destinations()) {
+    const std::chrono::seconds age{std::max<std::int64_t>(
+        status.clock().wall().seconds() - each.waiting_since().seconds(), 0)};
+    table.add(
+        {each.name(),
+         std::to_string(each.waiting()),
+         each.has_waiting_since() ? format_duration(age) : "",
+         std::to_string(each.sent()),
+         {std::to_string(each.dropped()), each.dropped() != 0 ? Colour::kRed : Colour::kPlain},
+         {each.problem(), Colour::kYellow}});
+  }
+  return table.text();
+}
+
 std::string gap_table(const v1::Status& status) {
   Table table{{">GAP BEGAN", ">LASTED", "CAUSE"}};
   const std::uint64_t now = status.clock().perf_ns();
@@ -126,6 +142,7 @@ Result<Report> show_status(Client& client) {
   ITRACE_TRY(status, client.status());
   std::string text = overview(status) + "\n" + source_table(status);
   if (!status.triggers().empty()) text += "\n" + trigger_table(status.triggers());
+  if (!status.destinations().empty()) text += "\n" + destination_table(status);
   if (!status.privacy_rules().empty()) text += "\n" + privacy_table(status);
   if (!status.losses().empty()) text += "\n" + gap_table(status);
   return report(status, text);

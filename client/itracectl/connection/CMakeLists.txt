@@ -1,3 +1,3 @@
 itrace_folder(COLD
-  USES client/itracectl/text lib/base lib/snapshot lib/tls
+  USES client/itracectl/text lib/base lib/bucket lib/snapshot lib/tls
   LINKS OpenSSL::Crypto PkgConfig::GRPC proto_grpc proto_recorder)

@@ -147,6 +147,9 @@ Client::~Client() = default;
 
 Result<Client> Client::connect(const Globals& globals) {
   if (globals.hosts.size() > 1) return wrong_usage("this command takes one --host");
+  if (!globals.store.empty())
+    return wrong_usage("this command needs a daemon",
+                       "--store is for list, info, get, show, export, debug and perf");
   Client client{std::make_unique<Impl>()};
   client.impl_->globals = globals;
   if (!globals.hosts.empty()) client.impl_->host = globals.hosts.front();

@@ -21,6 +21,7 @@ inline constexpr int kExitUsage = 2;
 struct Globals {
   std::string socket;              // From --socket, ITRACE_SOCKET or the default.
   std::vector<std::string> hosts;  // Empty means the local daemon.
+  std::string store;               // An object store, in place of any daemon.
   std::string certificate;
   std::string key;
   std::string ca;

@@ -78,7 +78,10 @@ std::string json_string(std::string_view text) {
 
 Result<int> on_each_daemon(const Globals& globals, const Work& work) {
   if (globals.hosts.size() > 1) return on_several(globals, work);
-  const Report outcome = attempt(globals, work);
+  return print_report(globals, attempt(globals, work));
+}
+
+Result<int> print_report(const Globals& globals, const Report& outcome) {
   print(globals.json ? outcome.json : outcome.text);
   if (!outcome.error) return kExitDone;
   if (globals.hosts.empty()) return fail(*outcome.error);

@@ -25,6 +25,9 @@ std::string json_string(std::string_view text);
 Result<int> on_each_daemon(const Globals& globals,
                            const std::function<Result<Report>(Client&)>& work);
 
+// Prints the outcome of work that asked no daemon.
+Result<int> print_report(const Globals& globals, const Report& outcome);
+
 // Conversions from the command line to a request's fields.
 void set_duration(google::protobuf::Duration& field, Duration duration);
 // Wrong usage for a bad MATCH.

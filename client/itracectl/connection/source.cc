@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "client/itracectl/connection/download.h"
+#include "client/itracectl/connection/fleet.h"
 #include "lib/base/fd.h"
 #include "lib/snapshot/manifest.h"
 
@@ -31,11 +32,17 @@ std::string temporary_folder() {
   return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";  // The latter may be memory.
 }
 
-Result<LocalSource> resolve_source(const Globals& globals, const std::string& source) {
+Result<LocalSource> resolve_source(const Globals& globals, const std::string& source,
+                                   bool for_another_program) {
   struct stat status {};
   if (::stat(source.c_str(), &status) == 0 || source == "-") return LocalSource{source, nullptr};
   if (source.find_first_of("/.") != std::string::npos) return fail_errno(errno, source);
 
+  if (!globals.store.empty()) {
+    ITRACE_TRY(fleet, Fleet::open(globals));
+    ITRACE_TRY(stored, fleet.get(source));
+    return fleet.fetch(stored, for_another_program ? Fleet::Code::kNow : Fleet::Code::kLater);
+  }
   auto client = Client::connect(globals);
   if (!client && client.error().code == ECONNREFUSED && source != "latest") {
     return fail_in("there is no file " + source + ", and to look it up as an id", client.error());

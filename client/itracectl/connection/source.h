@@ -16,8 +16,10 @@ struct LocalSource {
   std::shared_ptr<void> keep;
 };
 
-// Asks the daemon, or the one --host, only if `source` is no file or folder.
-Result<LocalSource> resolve_source(const Globals& globals, const std::string& source);
+// Asks the daemon, the one --host or the --store only if `source` is no file or folder. Unless it
+// is `for_another_program`, code from a --store is there only for open_regular_file().
+Result<LocalSource> resolve_source(const Globals& globals, const std::string& source,
+                                   bool for_another_program = false);
 
 // Where copies of snapshots go: TMPDIR, or else /var/tmp.
 std::string temporary_folder();

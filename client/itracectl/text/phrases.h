@@ -1,34 +1,29 @@
-// The short texts that several parts of a report use.
+// The short texts that several parts of a report use, for a terminal.
 #pragma once
 
-#include <string>
+#include <array>
 
 #include "client/itracectl/text/output.h"
-#include "itrace/v1/report.pb.h"
-#include "lib/analysis/names.h"
+#include "lib/analysis/phrases.h"
 
 namespace itrace::ctl::show {
 
+using analysis::before;
+using analysis::chain;
+using analysis::duration_of;
 using analysis::instruction_place;
 using analysis::is_unnamed;
+using analysis::meanwhile;
+using analysis::percent;
 using analysis::short_name;
 using analysis::source_line;
+using analysis::thread_label;
+using analysis::whereabouts;
 
-// "2.00 s", or ">2.00 s" if it began before the records.
-std::string duration_of(const v1::Report::Activity& activity);
-// "worker 4211"
-std::string thread_label(const v1::Report::Thread& thread);
-// "-12.0 ms"
-std::string before(std::uint64_t time_ns, std::uint64_t origin_ns);
-std::string percent(std::uint64_t part, std::uint64_t whole);
-
-// "write < flush (log.c:12) < main": a stack on one line, with as little of the runtime as will do.
-std::string chain(const v1::Report::Stack& stack);
-
-Cell state_cell(const v1::Report::Activity& activity);
-// Where the thread was, worded by how well that is known. Empty if it is not.
-std::string whereabouts(const v1::Report::Activity& activity);
-// "indexer 812 had CPU 3 for 40.0 ms, in scan < main", or empty.
-std::string meanwhile(const v1::Report::Activity& activity);
+inline Cell state_cell(const v1::Report::Activity& activity) {
+  constexpr std::array kByTone{Colour::kGreen, Colour::kYellow, Colour::kRed, Colour::kDim};
+  const analysis::StateWord word = analysis::state_word(activity);
+  return {word.text, kByTone.at(static_cast<std::size_t>(word.tone))};
+}
 
 }  // namespace itrace::ctl::show

@@ -10,6 +10,7 @@
 #include "client/itracectl/text/sections_text.h"
 #include "client/itracectl/text/stall_text.h"
 #include "lib/analysis/headline.h"
+#include "lib/analysis/stall_sentences.h"
 #include "lib/base/text.h"
 #include "lib/recording/filter.h"
 
@@ -28,25 +29,11 @@ constexpr std::size_t kWideScreen = 120;
 constexpr std::size_t kNotes = 2;
 constexpr std::size_t kSummaryThreads = 15;
 
-std::string time_spent(const Report::TimeSpent& spent) {
-  std::vector<std::string> parts;
-  const auto add = [&](std::uint64_t time, const char* words) {
-    if (time != 0) parts.push_back(format_ns(time) + words);
-  };
-  add(spent.running_ns(), " running");
-  add(spent.blocked_ns(), " blocked");
-  add(spent.preempted_ns(), " waiting for a CPU");
-  add(spent.unrecorded_ns(), " unrecorded");
-  return "It spent " + join(parts, ", ") + ".";
-}
-
 void write_header(const Report& report, Page& page) {
   const v1::Trigger& trigger = report.trigger();
   const analysis::Headline headline = analysis::headline_of(report);
   page.sentence({headline.sentence, headline.fatal ? Colour::kRed : Colour::kBold});
-  for (const std::string& sentence : report.diagnosis()) page.sentence(sentence);
-  for (const std::string& sentence : stall_sentences(report)) page.sentence(sentence);
-  if (report.has_time_spent()) page.sentence(time_spent(report.time_spent()));
+  for (const std::string& sentence : analysis::explanation_of(report)) page.sentence(sentence);
   if (!headline.detail.empty()) page.sentence(headline.detail);
 
   std::vector<std::string> facts;
@@ -56,9 +43,10 @@ void write_header(const Report& report, Page& page) {
   if (report.has_thread() && report.thread().tid() != report.thread().pid()) {
     facts.push_back("thread " + thread_label(report.thread()));
   }
-  if (!trigger.unit().empty()) facts.push_back(trigger.unit());
+  if (!trigger.pod().empty()) facts.push_back(analysis::pod_label(trigger));
+  if (!trigger.unit().empty() && trigger.pod().empty()) facts.push_back(trigger.unit());
   if (!trigger.user_unit().empty()) facts.push_back(trigger.user_unit());
-  if (!trigger.container_id().empty()) {
+  if (!trigger.container_id().empty() && trigger.pod().empty()) {
     facts.push_back("container " + trigger.container_id().substr(0, 12));
   }
   if (trigger.has_uid()) facts.push_back(fmt::format("uid {}", trigger.uid()));

@@ -6,9 +6,7 @@
 
 namespace itrace::ctl::show {
 
-// A sentence for each deadlock, or else one for the critical path.
-std::vector<std::string> stall_sentences(const v1::Report& report);
-// The same, link by link.
+// Deadlocks and the critical path, link by link.
 void write_stall(const v1::Report& report, Page& page);
 void write_thread_groups(const v1::Report& report, Page& page);
 

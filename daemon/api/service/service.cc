@@ -32,6 +32,7 @@ v1::Status as_seen_by(const Caller& caller, v1::Status status) {
   if (caller.roles.contains(Role::kRead)) return status;
   status.clear_privacy_rules();
   status.clear_recent_bugs();
+  for (v1::DestinationStatus& each : *status.mutable_destinations()) each.clear_problem();
   status.mutable_history()->clear_size_bytes();
   status.mutable_store()->clear_size_bytes();
   status.mutable_store()->clear_free_bytes();

@@ -74,6 +74,8 @@ class ExitDetector final : public Detector {
   }
 
   void offer(const exit_report& report) const {
+    // That is how our own helpers end, and a snapshot of it would start another.
+    if (report.sender.pid == ::getpid()) return;
     const auto code = static_cast<int>(report.code);
     Incident incident;
     incident.kind = TriggerKind::kExit;

@@ -94,6 +94,7 @@ class HistoryReader {
     process->comm = stored.comm();
     process->exe = stored.exe();
     process->cgroup = stored.cgroup();
+    process->pod = pod_of(stored);
     if (stored.has_uid()) process->uid = stored.uid();
     process->end = shifted(stored.end_ns() != 0 ? stored.end_ns() : part.end_ns(), part);
     return *process;

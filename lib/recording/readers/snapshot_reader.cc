@@ -99,6 +99,7 @@ void describe_processes(const v1::Snapshot& manifest, Recording& recording) {
     if (!entry->exe().empty()) process.exe = entry->exe();
     if (entry->has_uid()) process.uid = entry->uid();
     process.cgroup = entry->cgroup();
+    process.pod = pod_of(*entry);
     process.memory_withheld = entry->memory_withheld();
     process.parent_pid = entry->parent_pid();
     // No record says so if it ended unseen, or by an exec of a program that the snapshot lacks.
@@ -268,7 +269,10 @@ Result<> read_snapshot(const std::shared_ptr<const v1::Snapshot>& manifest,
   const auto details = std::make_shared<v1::Details>();
   recording.details = details;
   add_details(manifest->trigger(), folder, details.get(), recording);
-  if (manifest->redacted()) ITRACE_CHECK(add_redacted(*manifest, folder, recording));
+  if (manifest->redacted()) {
+    ITRACE_CHECK(add_redacted(*manifest, folder, recording));
+    recording.hostname = manifest->host().hostname();
+  }
   add_long_history(*manifest, folder, *details, recording);
   recording.manifest = manifest;
   recording.folder = folder;

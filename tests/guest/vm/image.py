@@ -25,11 +25,12 @@ from pathlib import Path
 GUEST_DIR = Path(__file__).resolve().parent.parent
 
 PROGRAMS = """systemd-sysv udev dbus polkitd systemd-coredump linux-perf kmod procps iproute2 jq
-    curl zstd strace adduser libcap2-bin sqlite3 e2fsprogs python3 postgresql redis-tools""".split()
+    curl zstd strace adduser libcap2-bin sqlite3 e2fsprogs python3 postgresql redis-tools
+    containerd runc""".split()
 
 # With these in the image, our package installs without a network.
 COMMON_LIBRARIES = """libipt2 libzstd1 libbpf1 libcap2 libacl1 libprometheus-cpp-core1.0
-    libseccomp2 libprometheus-cpp-pull1.0""".split()
+    libseccomp2 libprometheus-cpp-pull1.0 libinih1 libpugixml1v5""".split()
 LIBRARIES = {
     "bookworm": """libgrpc++1.51 libprotobuf32 libsdbus-c++1 libspdlog1.10 libfmt9 libdw1
         libdebuginfod1 libarchive13 libtomlplusplus3 libssl3 libzydis4.0""".split(),
@@ -168,6 +169,7 @@ def root_layer(release: str) -> Path:
     packages = PROGRAMS + COMMON_LIBRARIES + LIBRARIES[release]
     script = """set -e; cd "$0"; mkdir tree; tar -xpf root.tar --xattrs -C tree
         sed -i s/^auto/manual/ tree/etc/postgresql/*/main/start.conf
+        rm tree/etc/systemd/system/*.wants/containerd.service
         mke2fs -q -t ext4 -E lazy_itable_init=0 -d tree disk 6G; rm -r tree root.tar"""
 
     def fill(folder: Path) -> None:

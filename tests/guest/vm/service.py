@@ -176,7 +176,7 @@ class Service:
         """Stops recording, forgets configuration and snapshots, and returns the log since then."""
         return self.guest.run(f"""systemctl stop itraced itraced.socket itraced-keeper
             if rm /run/systemd/system/itraced*.d/test.conf; then systemctl daemon-reload; fi
-            rm -rf {CONFIG} /var/lib/itraced/{{snapshots/*,history,bugs}}
+            rm -rf {CONFIG} /var/lib/itraced/{{snapshots/*,history,bugs,outbox}}
             journalctl --sync
             journalctl -q -u itraced -u itraced-keeper -o short-monotonic \\
               --cursor-file=/var/tmp/cursor""").stdout

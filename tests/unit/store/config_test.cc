@@ -53,6 +53,7 @@ auto fields_of(const Config& c) {
                     c.code.max_total,
                     c.triggers,
                     c.remote,
+                    c.bundles,
                     c.dbus,
                     c.metrics_listen};
 }

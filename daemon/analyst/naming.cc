@@ -1,4 +1,4 @@
-#include "daemon/analyst/program/naming.h"
+#include "daemon/analyst/naming.h"
 
 #include <map>
 

@@ -1,4 +1,4 @@
-#include "client/itracectl/text/phrases.h"
+#include "lib/analysis/phrases.h"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,9 @@
 
 #include <map>
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 
-namespace itrace::ctl::show {
+namespace itrace::analysis {
 namespace {
 
 using Frame = v1::Report::Frame;
@@ -34,6 +35,11 @@ std::string thread_label(const v1::Report::Thread& thread) {
   return fmt::format("{} {}", thread.name().empty() ? "thread" : thread.name(), thread.tid());
 }
 
+std::string pod_label(const v1::Trigger& trigger) {
+  return fmt::format("pod {}/{}{}", trigger.namespace_(), trigger.pod(),
+                     trigger.container().empty() ? "" : ", container " + trigger.container());
+}
+
 std::string before(std::uint64_t time_ns, std::uint64_t origin_ns) {
   return time_ns >= origin_ns ? "0" : "-" + format_ns(origin_ns - time_ns);
 }
@@ -48,7 +54,7 @@ std::string chain(const v1::Report::Stack& stack) {
   const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
     return !frame.runtime() && !frame.kernel();
   });
-  const auto called = analysis::called_by(frames, own);
+  const auto called = called_by(frames, own);
   // A runtime's own thread still has only one call into the library where it waits.
   const auto user = std::find_if(frames.begin(), frames.end(),
                                  [](const Frame& frame) { return !frame.kernel(); });
@@ -80,26 +86,27 @@ std::string chain(const v1::Report::Stack& stack) {
   return join(names, " < ");
 }
 
-Cell state_cell(const v1::Report::Activity& activity) {
+StateWord state_word(const v1::Report::Activity& activity) {
+  using Tone = StateWord::Tone;
   if (mostly_waits(activity)) {
     const v1::Report::TimeSpent& spent = activity.time_spent();
     const bool preempted = spent.preempted_ns() > spent.blocked_ns();
     const std::uint64_t time = std::max(spent.preempted_ns(), spent.blocked_ns());
     return {fmt::format("{} {}%", preempted ? "preempted" : "blocked",
                         100 * time / activity.duration_ns()),
-            preempted ? Colour::kRed : Colour::kYellow};
+            preempted ? Tone::kHeldUp : Tone::kWaiting};
   }
-  if (activity.state() == "running") return {activity.state(), Colour::kGreen};
+  if (activity.state() == "running") return {activity.state(), Tone::kRunning};
   static const std::map<std::string, const char*> kReasons{{"woken", "runnable"},
                                                            {"throttled", "throttled"},
                                                            {"io", "in I/O"},
                                                            {"uninterruptible", "in kernel"},
                                                            {"stopped", "stopped"}};
   if (const auto word = kReasons.find(activity.reason()); word != kReasons.end())
-    return {word->second, Colour::kRed};
-  if (activity.state() == "preempted") return {activity.state(), Colour::kRed};
-  if (activity.state() == "blocked") return {activity.state(), Colour::kYellow};
-  return {activity.ongoing() ? "not seen" : "unknown", Colour::kDim};
+    return {word->second, Tone::kHeldUp};
+  if (activity.state() == "preempted") return {activity.state(), Tone::kHeldUp};
+  if (activity.state() == "blocked") return {activity.state(), Tone::kWaiting};
+  return {activity.ongoing() ? "not seen" : "unknown", Tone::kUnknown};
 }
 
 std::string whereabouts(const v1::Report::Activity& activity) {
@@ -130,4 +137,9 @@ std::string meanwhile(const v1::Report::Activity& activity) {
                      format_ns(other.cpu_ns()), place.empty() ? "" : ", ", place);
 }
 
-}  // namespace itrace::ctl::show
+const v1::Report::Stack& leading_stack(const v1::Report& report) {
+  const bool by_path = report.stack().frames().empty() && !report.critical_path().empty();
+  return by_path ? report.critical_path(0).activity().stack() : report.stack();
+}
+
+}  // namespace itrace::analysis

@@ -1,4 +1,4 @@
-#include "daemon/analyst/program/sandbox.h"
+#include "daemon/analyst/sandbox.h"
 
 #include <seccomp.h>
 #include <sys/prctl.h>
@@ -14,7 +14,6 @@
 namespace itrace::analyst {
 namespace {
 
-constexpr int kNiceness = 10;
 // Files that are mapped privately count too.
 constexpr rlim_t kMostData = 4 * kGiB;
 
@@ -59,11 +58,8 @@ Result<> filter_system_calls() {
 }  // namespace
 
 Result<> enter_sandbox() {
-  ::setpriority(PRIO_PROCESS, 0, kNiceness);
   const rlimit data{kMostData, kMostData};
   ::setrlimit(RLIMIT_DATA, &data);
-  if (const auto score = open_file("/proc/self/oom_score_adj", O_WRONLY))
-    (void)write_all(score->get(), bytes_of("1000"));
   ITRACE_CHECK(become_nobody());
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   return filter_system_calls();

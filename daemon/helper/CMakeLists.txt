@@ -1,0 +1,1 @@
+itrace_folder(USES daemon/loop lib/base LINKS protobuf::libprotobuf)

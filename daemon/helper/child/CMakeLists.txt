@@ -1,0 +1,1 @@
+itrace_folder(USES lib/base HEADERS daemon/helper)

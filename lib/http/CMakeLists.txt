@@ -1,0 +1,1 @@
+itrace_folder(COLD USES lib/base LINKS PkgConfig::CURL)
