@@ -15,6 +15,7 @@ namespace itrace {
 namespace {
 
 constexpr std::size_t kReadSize = 256 * kKiB;
+constexpr off_t kUnknownSize = -1;
 
 class Writer final : public ArchiveStream {
  public:
@@ -95,8 +96,8 @@ class Writer final : public ArchiveStream {
     if (!folder) {
       ITRACE_TRY(file, open_(entry.path));
       file_ = std::move(file);
-      struct stat status {};
-      if (::fstat(file_.get(), &status) != 0)
+      struct stat status = entry.status;
+      if (status.st_size == kUnknownSize && ::fstat(file_.get(), &status) != 0)
         return fail_errno(errno, "reading " + printable(entry.path));
       remaining_ = static_cast<std::uint64_t>(status.st_size);
     }
@@ -174,8 +175,11 @@ Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(int dir, std::string 
 Result<std::unique_ptr<ArchiveStream>> ArchiveStream::open(const std::vector<std::string>& names,
                                                            Open open_file, std::string summary) {
   std::vector<FolderEntry> entries;
-  for (const std::string& name : names)
-    entries.emplace_back(FolderEntry{name}).status.st_mode = S_IFREG;
+  for (const std::string& name : names) {
+    struct stat& status = entries.emplace_back(FolderEntry{name}).status;
+    status.st_mode = S_IFREG;
+    status.st_size = kUnknownSize;
+  }
   return start_writer(std::move(entries), std::move(open_file), std::move(summary));
 }
 
