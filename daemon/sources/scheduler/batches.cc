@@ -110,6 +110,18 @@ void add_details(const turn& each, std::uint64_t time_ns, HistoryBuilder& builde
 
 }  // namespace
 
+void add_anchor(const Anchor& next, std::vector<Anchor>& anchors) {
+  constexpr std::int64_t kSteepestSlew = 1000;  // One part in so many, which is twice NTP's limit.
+  const auto lies_above = [&](const Anchor& other) {
+    const Anchor& last = anchors.back();
+    return last.offset - other.offset >
+           std::abs(static_cast<std::int64_t>(last.bpf_ns - other.bpf_ns)) / kSteepestSlew;
+  };
+  while (anchors.size() > 1 && lies_above(next) && lies_above(anchors[anchors.size() - 2]))
+    anchors.pop_back();
+  anchors.push_back(next);
+}
+
 Batches::Batches(HistoryBuilder& builder, const std::vector<const CopiedRing*>& rings)
     : builder_(builder) {
   std::map<std::uint64_t, Anchor> best;
@@ -124,7 +136,7 @@ Batches::Batches(HistoryBuilder& builder, const std::vector<const CopiedRing*>& 
       if (anchor.offset < kept.offset) kept = anchor;
     });
   }
-  for (const auto& [slot, anchor] : best) anchors_.push_back(anchor);
+  for (const auto& [slot, anchor] : best) add_anchor(anchor, anchors_);
 }
 
 std::uint64_t Batches::to_perf(std::uint64_t bpf_ns) const {

@@ -6,6 +6,17 @@
 
 namespace itrace {
 
+// One moment on BPF's clock, and what perf's had more when it was read just afterwards.
+struct Anchor {
+  std::uint64_t bpf_ns;
+  std::int64_t offset;
+};
+
+// Both are by time. A virtual CPU can lose milliseconds between the two readings, and would then
+// move the switches around it. Such an anchor lies above both its neighbours, by more than NTP
+// slews.
+void add_anchor(const Anchor& next, std::vector<Anchor>& anchors);
+
 class Batches {
  public:
   // All rings together say how BPF's clock runs against perf's, which NTP slews apart.
@@ -16,11 +27,6 @@ class Batches {
   Bytes unpack(const CopiedRing& ring, std::uint64_t since_ns, v1::Coverage& coverage) const;
 
  private:
-  struct Anchor {
-    std::uint64_t bpf_ns;
-    std::int64_t offset;
-  };
-
   std::uint64_t to_perf(std::uint64_t bpf_ns) const;
 
   HistoryBuilder& builder_;
