@@ -53,6 +53,10 @@ void tune_process() {
   }
   // An arena for each thread would keep the memory of every past burst.
   ::mallopt(M_ARENA_MAX, 2);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
+  // glibc would raise these two with each large block. Those would then stretch the heap, over
+  // which what lives long gets scattered, and the second arena would keep its top.
+  ::mallopt(M_MMAP_THRESHOLD, 256 * kKiB);  // NOLINT(concurrency-mt-unsafe)
+  ::mallopt(M_TRIM_THRESHOLD, kMiB);        // NOLINT(concurrency-mt-unsafe)
 }
 
 Result<UniqueFd> claim_runtime_dir(const std::string& path) {
