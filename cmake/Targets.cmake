@@ -8,15 +8,21 @@ function(itrace_declare)
   file(APPEND ${ITRACE_DECLARATIONS} "${folder} ${uses}\n")
 endfunction()
 
-# itrace_folder([PROGRAM name] [COLD] [USES folder ...] [HEADERS folder ...] [LINKS target ...])
+# Most of a file's time, in the compiler and in clang-tidy, goes on headers that its neighbours have
+# too. So a folder is one translation unit, whose files cannot reuse each other's private names.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+# itrace_folder([PROGRAM name] [COLD] [USES folder ...] [HEADERS folder ...] [LINKS target ...]
+#               [APART file ...])
 #
 # Makes a static library of this folder's .cc files: lib/base becomes the target lib_base.
 #   PROGRAM  main.cc becomes a program of this name
 #   COLD     nothing here is on a hot path, so it is compiled for a quick build
 #   USES     folders that are included and linked
 #   HEADERS  folders that are only included
+#   APART    files that are compiled alone, so that only their callers load the libraries they need
 function(itrace_folder)
-  cmake_parse_arguments(PARSE_ARGV 0 arg COLD PROGRAM "USES;HEADERS;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 0 arg COLD PROGRAM "USES;HEADERS;LINKS;APART")
   itrace_declare(${arg_USES} ${arg_HEADERS})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   string(REPLACE / _ name ${folder})
@@ -24,6 +30,8 @@ function(itrace_folder)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cc)
   add_library(${name} STATIC ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
+  set_source_files_properties(${arg_APART} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${arg_USES} ${arg_LINKS})
   if(arg_COLD)
@@ -50,6 +58,7 @@ function(itrace_unit_test name)
   add_executable(${name} ${arg_SOURCES})
   target_compile_options(${name} PRIVATE -O0 -g0)
   target_link_libraries(${name} PRIVATE ${arg_USES} GTest::gmock_main rapidcheck)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()

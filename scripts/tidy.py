@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path.cwd()
+CONFIG = ROOT / ".clang-tidy"
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 HEADER_SUFFIXES = {".h", ".hpp"}
 # A kernel module parses only inside a kernel's build tree.
@@ -50,12 +51,17 @@ def find_clang_tidy() -> str:
 
 
 def built_units(build: Path) -> dict[Path, Unit]:
+    """By source file. The files of a folder share one, which CMake writes, and includes them."""
     units = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         source = Path(entry["file"]).resolve()
+        unit = Unit(source, tuple(words[1:words.index("-o")]))
         if not source.is_relative_to(build):
-            units[source] = Unit(source, tuple(words[1:words.index("-o")]))
+            units[source] = unit
+        elif source.parent.name == "Unity":
+            for name in INCLUDE.findall(content(source)):
+                units[Path(os.fsdecode(name)).resolve()] = unit
     return units
 
 
@@ -94,24 +100,23 @@ def fingerprint(unit: Unit, build: Path, version: str) -> str:
     def portable(text: object) -> str:
         return str(text).replace(str(build), "<build>").replace(str(ROOT), "<root>")
 
-    configs = [folder / ".clang-tidy" for folder in unit.source.parents
-               if folder.is_relative_to(ROOT) and (folder / ".clang-tidy").exists()]
     digest = hashlib.sha256(portable([version, str(unit.source), unit.flags, EXTRA_FLAGS]).encode())
-    for file in sorted([*inputs(unit, build), *configs], key=portable):
-        digest.update(portable(file).encode() + hashlib.sha256(content(file)).digest())
+    for file in sorted([*inputs(unit, build), CONFIG], key=portable):
+        if file.parent.name != "Unity":  # That only lists the others, by their full paths.
+            digest.update(portable(file).encode() + hashlib.sha256(content(file)).digest())
     return digest.hexdigest()
 
 
 def choose_units(files: list[Path], build: Path) -> list[Unit]:
     """A header is checked through a source that includes it, and by itself if none does."""
     built = built_units(build)
-    units = [built.get(file) or standalone_unit(file, build)
-             for file in files if file.suffix not in HEADER_SUFFIXES]
+    units = list(dict.fromkeys(built.get(file) or standalone_unit(file, build)
+                               for file in files if file.suffix not in HEADER_SUFFIXES))
     for header in (file for file in files if file.suffix in HEADER_SUFFIXES):
         if not any(header in inputs(unit, build) for unit in units):
-            users = [unit for unit in built.values() if header in inputs(unit, build)]
-            users.sort(key=lambda unit: unit.source.stem != header.stem)
-            units.append(users[0] if users else standalone_unit(header, build))
+            users = [source for source, unit in built.items() if header in inputs(unit, build)]
+            users.sort(key=lambda source: source.with_suffix("") != header.with_suffix(""))
+            units.append(built[users[0]] if users else standalone_unit(header, build))
     return units
 
 
@@ -139,7 +144,8 @@ def main() -> int:
         marker = cache / fingerprint(unit, build, version)
         verdict = "unchanged"
         if not marker.exists():
-            result = subprocess.run([tidy, "--quiet", unit.source, "--", *unit.flags, *EXTRA_FLAGS],
+            result = subprocess.run([tidy, "--quiet", f"--config-file={CONFIG}", unit.source, "--",
+                                     *unit.flags, *EXTRA_FLAGS],
                                     cwd=build, capture_output=True, text=True, errors="replace")
             if result.returncode != 0:
                 print(result.stdout or f"{unit.source}: {result.stderr}", end="", flush=True)

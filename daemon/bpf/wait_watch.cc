@@ -9,7 +9,7 @@
 namespace itrace {
 namespace {
 
-alignas(8) constexpr std::uint8_t kObject[]{
+alignas(8) constexpr std::uint8_t kWaitWatch[]{
 #include "daemon/bpf/waits_bytes.h"
 };
 
@@ -22,10 +22,11 @@ Result<WaitWatch> WaitWatch::open(std::uint64_t first_key, const Descriptors& he
   if (struct stat own{}; ::stat("/proc/self/ns/pid", &own) == 0 && own.st_ino != kFirstPidNamespace)
     return fail(ENOTSUP, "BPF knows threads by the host's ids", "run in the host's pid namespace");
   const bool has_tracepoint = ::libbpf_find_vmlinux_btf_id("sched_exit_tp", BPF_TRACE_RAW_TP) > 0;
-  auto programs = BpfPrograms::open(kObject, first_key, held,
+  auto programs = BpfPrograms::open(kWaitWatch, first_key, held,
                                     {has_tracepoint ? "after_schedule" : "at_resuming"});
   if (programs) return WaitWatch{std::move(*programs), true};
-  ITRACE_TRY(rest, BpfPrograms::open(kObject, first_key, held, {"after_schedule", "at_resuming"}));
+  ITRACE_TRY(rest,
+             BpfPrograms::open(kWaitWatch, first_key, held, {"after_schedule", "at_resuming"}));
   return WaitWatch{std::move(rest), false};
 }
 

@@ -7,14 +7,14 @@
 namespace itrace {
 namespace {
 
-alignas(8) constexpr std::uint8_t kObject[]{
+alignas(8) constexpr std::uint8_t kWatch[]{
 #include "daemon/bpf/watch_bytes.h"
 };
 
 }  // namespace
 
 Result<BpfWatch> BpfWatch::open(std::uint64_t first_key, const Descriptors& held) {
-  ITRACE_TRY(programs, BpfPrograms::open(kObject, first_key, held));
+  ITRACE_TRY(programs, BpfPrograms::open(kWatch, first_key, held));
   bpf_test_run_opts run{};
   run.sz = sizeof run;
   if (::bpf_prog_test_run_opts(programs.fd("own_dumpable"), &run) != 0)

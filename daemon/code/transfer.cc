@@ -22,8 +22,8 @@ constexpr Duration kBurst = 256 * kStepCost;
 constexpr Duration kOrphanInterval = std::chrono::milliseconds{10};
 constexpr std::size_t kMaxLargeTransfers = kMaxSlots * 3 / 4;
 // A step also waits for our own disk.
-constexpr Duration kPatience = seconds{10};
-constexpr Duration kPatienceWithDisk = seconds{60};
+constexpr Duration kStepPatience = seconds{10};
+constexpr Duration kStepPatienceWithDisk = seconds{60};
 constexpr Duration kRetryDelay = seconds{10};
 // The kernel's symbols must be read whole before a quota can refuse them.
 constexpr Duration kKernelRetryDelay = seconds{600};
@@ -88,7 +88,7 @@ void Copier::find_orphans() {
     asked.push_back(&transfer);
   }
   Answer answer;
-  if (asked.empty() || !call(order, kPatience, answer)) return;
+  if (asked.empty() || !call(order, kStepPatience, answer)) return;
   for (std::size_t index = 0; index < asked.size(); ++index) {
     asked[index]->orphaned = answer.stamps.at(index) == Stamp{};
   }
@@ -141,7 +141,8 @@ void Copier::step() {
   if (transfer->paced()) paced_until_ = std::max(paced_until_, Clock::now()) + kStepCost;
   saver_.set_bulk(transfer->version->code.size > kSmallFile && !transfer->needed);
   Answer answer;
-  const auto called = saver_.call(order, transfer->local ? kPatienceWithDisk : kPatience, answer);
+  const auto called =
+      saver_.call(order, transfer->local ? kStepPatienceWithDisk : kStepPatience, answer);
   if (!called) {
     if (called.error().code == ETIMEDOUT) {
       avoid(transfer->device, transfer->uid);
@@ -221,7 +222,7 @@ void Copier::close_slot(std::uint32_t slot) {
   order.verb = Verb::kClose;
   order.slot = slot;
   Answer answer;
-  (void)call(order, kPatience, answer);  // A saver that fails has let go of everything.
+  (void)call(order, kStepPatience, answer);  // A saver that fails has let go of everything.
 }
 
 void Copier::conclude(Version& version, const std::string& problem, bool lacked_room) {

@@ -11,8 +11,6 @@
 namespace itrace {
 namespace {
 
-using History = v1::History;
-
 constexpr std::size_t kMostBytes = 128 * kMiB;
 constexpr std::size_t kMostListed = 10000;
 // A clock that is made up starts so long before the span, which leaves room for waits that began
@@ -25,10 +23,10 @@ void remove_from(List& list, Unwanted unwanted) {
 }
 
 // The names of threads and calls that no sample has any more. Their places stay as they are.
-void forget_unused(History::Program& program) {
+void forget_unused(v1::History::Program& program) {
   std::set<std::int32_t> threads;
   std::set<std::uint32_t> stacks;
-  for (const History::Sample& sample : program.samples()) {
+  for (const v1::History::Sample& sample : program.samples()) {
     threads.insert(sample.tid());
     stacks.insert(sample.stack());
   }
@@ -36,12 +34,12 @@ void forget_unused(History::Program& program) {
   for (auto name = names.begin(); name != names.end();)
     name = threads.contains(name->first) ? std::next(name) : names.erase(name);
   std::set<std::uint32_t> frames;
-  for (std::uint32_t place = 0; History::Stack & stack : *program.mutable_stacks()) {
+  for (std::uint32_t place = 0; v1::History::Stack & stack : *program.mutable_stacks()) {
     if (!stacks.contains(place++)) stack.Clear();
     frames.insert(stack.frames().begin(), stack.frames().end());
   }
   std::set<std::uint32_t> texts;
-  for (std::uint32_t place = 0; History::Frame & frame : *program.mutable_frames()) {
+  for (std::uint32_t place = 0; v1::History::Frame & frame : *program.mutable_frames()) {
     if (!frames.contains(place++)) frame.Clear();
     texts.insert({frame.module(), frame.file()});
   }
@@ -54,14 +52,14 @@ class Chooser {
  public:
   Chooser(const PastWanted& wanted, bool alone) : wanted_(wanted), alone_(alone) {}
 
-  void narrow(History::Part& part) const {
-    for (History::Program& program : *part.mutable_programs()) narrow(part, program);
+  void narrow(v1::History::Part& part) const {
+    for (v1::History::Program& program : *part.mutable_programs()) narrow(part, program);
     remove_from(*part.mutable_programs(),
-                [](const History::Program& program) { return program.samples().empty(); });
+                [](const v1::History::Program& program) { return program.samples().empty(); });
   }
 
  private:
-  bool wants(const History::Program& program, std::int32_t tid) const {
+  bool wants(const v1::History::Program& program, std::int32_t tid) const {
     const v1::Process& process = program.process();
     Subject subject = subject_of(process);
     subject.tid = tid;
@@ -71,10 +69,10 @@ class Chooser {
            wanted_.match.matches(subject) && !wanted_.exclude.may_match_any(subject);
   }
 
-  bool wants(const History::Part& part, const History::Sample& sample) const {
+  bool wants(const v1::History::Part& part, const v1::History::Sample& sample) const {
     const std::int64_t time = static_cast<std::int64_t>(part.start_ns()) + sample.offset_ns();
     const auto& rings =
-        sample.event() == History::Sample::CLOCK ? wanted_.sampled_since : wanted_.waited_since;
+        sample.event() == v1::History::Sample::CLOCK ? wanted_.sampled_since : wanted_.waited_since;
     const auto ring = rings.find(sample.cpu());
     return time + part.wall_offset_ns() >= wanted_.from_ns &&
            time + part.wall_offset_ns() <= wanted_.to_ns &&
@@ -82,18 +80,18 @@ class Chooser {
            (alone_ || ring == rings.end() || static_cast<std::uint64_t>(time) < ring->second);
   }
 
-  void narrow(const History::Part& part, History::Program& program) const {
+  void narrow(const v1::History::Part& part, v1::History::Program& program) const {
     std::map<std::int32_t, bool> threads;
     const int before = program.samples_size();
-    remove_from(*program.mutable_samples(), [&](const History::Sample& sample) {
+    remove_from(*program.mutable_samples(), [&](const v1::History::Sample& sample) {
       const auto [thread, is_new] = threads.try_emplace(sample.tid());
       if (is_new) thread->second = wants(program, sample.tid());
       return !thread->second || !wants(part, sample);
     });
     if (program.samples_size() != before) forget_unused(program);
     std::set<std::pair<std::int32_t, std::uint64_t>> waits;
-    for (const History::Sample& sample : program.samples()) {
-      if (sample.event() == History::Sample::WAIT)
+    for (const v1::History::Sample& sample : program.samples()) {
+      if (sample.event() == v1::History::Sample::WAIT)
         waits.emplace(sample.tid(),
                       part.start_ns() + static_cast<std::uint64_t>(sample.offset_ns()));
     }
@@ -106,7 +104,7 @@ class Chooser {
   bool alone_;
 };
 
-void list_processes(const History& history, Testimony::Past& past) {
+void list_processes(const v1::History& history, Testimony::Past& past) {
   std::set<std::tuple<std::string_view, std::int32_t, std::uint64_t>> listed;
   for (auto part = history.parts().rbegin(); part != history.parts().rend(); ++part) {
     const auto shifted = [&](std::uint64_t time) {
@@ -114,7 +112,7 @@ void list_processes(const History& history, Testimony::Past& past) {
                              static_cast<std::int64_t>(time) + part->shift_ns(), 0))
                        : 0;
     };
-    for (const History::Program& program : part->programs()) {
+    for (const v1::History::Program& program : part->programs()) {
       const v1::Process& process = program.process();
       past.coverage.set_records(past.coverage.records() +
                                 static_cast<std::uint64_t>(program.samples_size()));
@@ -135,7 +133,7 @@ void list_processes(const History& history, Testimony::Past& past) {
 Testimony::Past make_excerpt(const Segments& segments, const PastWanted& wanted) {
   bool alone = wanted.ends_early;
   if (!alone && !wanted.only) {
-    segments.read(wanted.from_ns, wanted.wall_offset_ns, [&](const History::Part& part) {
+    segments.read(wanted.from_ns, wanted.wall_offset_ns, [&](const v1::History::Part& part) {
       return !(alone = part.boot_id() != wanted.boot_id);
     });
   }
@@ -144,9 +142,9 @@ Testimony::Past make_excerpt(const Segments& segments, const PastWanted& wanted)
       std::clamp(oldest != 0 ? oldest : wanted.to_ns, wanted.from_ns, wanted.to_ns);
   const std::int64_t offset = alone ? start - kLeadNs : wanted.wall_offset_ns;
   const Chooser chooser{wanted, alone};
-  History history;
+  v1::History history;
   std::size_t bytes = 0;
-  segments.read(wanted.from_ns, wanted.to_ns, [&](History::Part& part) {
+  segments.read(wanted.from_ns, wanted.to_ns, [&](v1::History::Part& part) {
     if (!alone && part.boot_id() != wanted.boot_id) return false;
     chooser.narrow(part);
     part.set_shift_ns(alone ? part.wall_offset_ns() - offset : 0);

@@ -6,12 +6,11 @@
 namespace itrace {
 namespace {
 
-constexpr std::uint64_t kSecond = 1'000'000'000;
 // For how long further reports about a dying process count as the same crash, and how soon a
 // handler must pass its signal on for that to be the same one. When in doubt, there are two
 // snapshots.
-constexpr std::uint64_t kSameFatalCrash = 120 * kSecond;
-constexpr std::uint64_t kSameHandledCrash = kSecond;
+constexpr std::uint64_t kSameFatalCrash = 120'000'000'000;
+constexpr std::uint64_t kSameHandledCrash = 1'000'000'000;
 constexpr std::size_t kMaxSeen = 256;
 
 std::uint64_t ip_of(const Incident& incident) {

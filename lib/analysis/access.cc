@@ -15,9 +15,9 @@ namespace {
 constexpr std::uint64_t kNearStackPointer = 4096;
 constexpr const char* kOverflow = "The stack overflowed, or the stack pointer is corrupt.";
 
-class Access {
+class FaultingAccess {
  public:
-  Access(const Inquiry& inquiry, const Cause& cause)
+  FaultingAccess(const Inquiry& inquiry, const Cause& cause)
       : symbols_(inquiry.symbols()),
         discreet_(inquiry.is_discreet()),
         cause_(cause),
@@ -155,7 +155,7 @@ class Access {
 }  // namespace
 
 std::string explain_access(const Inquiry& inquiry, const Cause& cause, Report& report) {
-  return cause.sample != nullptr ? Access{inquiry, cause}.explain(report) : "";
+  return cause.sample != nullptr ? FaultingAccess{inquiry, cause}.explain(report) : "";
 }
 
 }  // namespace itrace::analysis

@@ -12,7 +12,6 @@ namespace {
 using decode::FrameEvent;
 using decode::Routine;
 using decode::Time;
-using Cause = FrameEvent::Cause;
 using Line = CallTree::Line;
 
 // At this size the tree starts afresh, as if the trace began there.
@@ -125,12 +124,12 @@ void CallTree::push(const FrameEvent& event, std::uint32_t tail_calls) {
   Node& node = nodes_.emplace_back();
   name(node, *event.routine);
   node.start = node.end = event.time;
-  node.call_site = event.called && event.cause != Cause::kSignal ? event.from : 0;
+  node.call_site = event.called && event.cause != FrameEvent::Cause::kSignal ? event.from : 0;
   node.called = event.called;
-  node.signal_handler = event.cause == Cause::kSignal;
+  node.signal_handler = event.cause == FrameEvent::Cause::kSignal;
 }
 
-void CallTree::pop(Time time, Cause cause) {
+void CallTree::pop(Time time, FrameEvent::Cause cause) {
   Node& node = nodes_[levels_.back().node];
   levels_.pop_back();
   node.end = std::max(time, node.start);
@@ -141,7 +140,7 @@ void CallTree::pop(Time time, Cause cause) {
   caller.reaches_program |= node.reaches_program;
 }
 
-void CallTree::finish_frame(Time time, Cause cause) {
+void CallTree::finish_frame(Time time, FrameEvent::Cause cause) {
   for (std::uint32_t left = levels_.back().tail_calls + 1; left > 0; --left) pop(time, cause);
 }
 
@@ -161,7 +160,7 @@ void CallTree::follow_jump(const FrameEvent& event) {
   } else if (level.tail_calls < kMaxTailCalls) {
     push(event, level.tail_calls + 1);
   } else {
-    pop(event.time, Cause::kCall);
+    pop(event.time, FrameEvent::Cause::kCall);
     push(event, level.tail_calls);
   }
 }
@@ -169,8 +168,8 @@ void CallTree::follow_jump(const FrameEvent& event) {
 void CallTree::enter(const FrameEvent& event) {
   if (nodes_.size() >= kMaxNodes) restart();
   if (std::exchange(jumping_, false)) {
-    if (event.cause == Cause::kTailCall) return follow_jump(event);
-    finish_frame(event.time, Cause::kCall);
+    if (event.cause == FrameEvent::Cause::kTailCall) return follow_jump(event);
+    finish_frame(event.time, FrameEvent::Cause::kCall);
   }
   Node& caller = nodes_[levels_.back().node];
 
@@ -184,7 +183,7 @@ void CallTree::enter(const FrameEvent& event) {
 
 void CallTree::leave(const FrameEvent& event) {
   if (nodes_.size() >= kMaxNodes) restart();
-  if (std::exchange(jumping_, false)) finish_frame(event.time, Cause::kCall);
+  if (std::exchange(jumping_, false)) finish_frame(event.time, FrameEvent::Cause::kCall);
   if (levels_.back().hidden > 0) {
     --levels_.back().hidden;
   } else if (levels_.size() == 1) {
@@ -193,11 +192,11 @@ void CallTree::leave(const FrameEvent& event) {
     Node& node = nodes_[index];
     name(node, *event.routine);
     node.start = event.start;
-    node.call_site = event.cause == Cause::kCall && event.to != 0 ? event.to - 1 : 0;
+    node.call_site = event.cause == FrameEvent::Cause::kCall && event.to != 0 ? event.to - 1 : 0;
     levels_ = {{static_cast<std::uint32_t>(nodes_.size())}, {index}};
     nodes_.emplace_back().children = {index};
     pop(event.time, event.cause);
-  } else if (event.cause == Cause::kTailCall) {
+  } else if (event.cause == FrameEvent::Cause::kTailCall) {
     jumping_ = true;
   } else {
     finish_frame(event.time, event.cause);

@@ -19,7 +19,6 @@ namespace {
 
 using decode::kClockDrift;
 using decode::StackFrame;
-using Cause = decode::FrameEvent::Cause;
 
 // How many calls and returns are decoded for each purpose.
 constexpr std::size_t kEventsForPlace = 1000;
@@ -83,15 +82,15 @@ std::vector<StackFrame> essential_frames(const std::vector<StackFrame>& frames) 
   return kept;
 }
 
-const char* outcome(Cause cause) {
+const char* outcome(decode::FrameEvent::Cause cause) {
   switch (cause) {
-    case Cause::kEnd:
+    case decode::FrameEvent::Cause::kEnd:
       return "open";
-    case Cause::kUnwind:
+    case decode::FrameEvent::Cause::kUnwind:
       return "unwound";
-    case Cause::kSwitch:
+    case decode::FrameEvent::Cause::kSwitch:
       return "suspended";
-    case Cause::kGap:
+    case decode::FrameEvent::Cause::kGap:
       return "lost";
     default:
       return "returned";

@@ -11,7 +11,7 @@ namespace {
 
 using Report = v1::Report;
 
-constexpr std::size_t kNameWidth = 40;
+constexpr std::size_t kStepNameWidth = 40;
 constexpr std::size_t kNamesInPassing = 2;
 constexpr std::size_t kNamesAtTheEnd = 6;
 
@@ -24,7 +24,7 @@ std::string place(const Report::Activity& activity, std::size_t most) {
       const bool named = !is_unnamed(frame) && !frame.function().starts_with('[');
       if (named && (any || (!frame.runtime() && !frame.kernel())) &&
           names.size() < (any ? 1 : most))
-        names.push_back(short_name(frame.function(), kNameWidth));
+        names.push_back(short_name(frame.function(), kStepNameWidth));
     }
   }
   return names.empty() ? "" : " in " + join(names, " < ");
@@ -90,7 +90,7 @@ std::string deadlock_sentence(const Report::Deadlock& deadlock) {
   return "Deadlock: " + join(parts, "; ") + ".";
 }
 
-std::string time_spent(const Report::TimeSpent& spent) {
+std::string how_spent(const Report::TimeSpent& spent) {
   std::vector<std::string> parts;
   const auto add = [&](std::uint64_t time, const char* words) {
     if (time != 0) parts.push_back(format_ns(time) + words);
@@ -119,7 +119,7 @@ std::vector<std::string> explanation_of(const Report& report) {
     sentences.push_back(deadlock_sentence(deadlock));
   if (report.cause() != "deadlock" && !report.critical_path().empty())
     sentences.push_back(path_sentence(report));
-  if (report.has_time_spent()) sentences.push_back(time_spent(report.time_spent()));
+  if (report.has_time_spent()) sentences.push_back(how_spent(report.time_spent()));
   return sentences;
 }
 

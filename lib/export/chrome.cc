@@ -8,7 +8,6 @@
 namespace itrace::decode {
 namespace {
 
-constexpr Time kSecond = 1'000'000'000;
 // The format has only processes and threads, so other tracks pose as those, past Linux's ids.
 constexpr std::int64_t kMachinePid = 99'999'999;
 constexpr std::int64_t kSamplesTid = 90'000'000;

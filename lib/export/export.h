@@ -24,6 +24,9 @@ struct ExportJob {
   bool off_cpu = false;  // The stacks of waits, and not of samples.
 };
 
+// How often a format that reads samples tells `options.progress`.
+inline constexpr std::size_t kSamplesPerReport = 4096;
+
 // Opens a file of a bundle for appending, and creates it if need be.
 using OpenBundleFile = std::function<Result<UniqueFd>(const std::string& name)>;
 

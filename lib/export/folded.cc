@@ -17,7 +17,6 @@
 namespace itrace::decode {
 namespace {
 
-constexpr std::size_t kSamplesPerReport = 4096;
 // Of a traced stack. Deeper frames count towards their caller.
 constexpr std::size_t kMaxDepth = 1024;
 

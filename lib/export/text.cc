@@ -8,8 +8,6 @@
 namespace itrace::decode {
 namespace {
 
-constexpr Time kSecond = 1'000'000'000;
-
 constexpr auto kDigits = [] {
   std::array<std::array<char, 4>, 1000> table{};
   for (int number = 0; auto& digits : table) {

@@ -143,10 +143,7 @@ class TraceEncoder final : public FlowSink {
 
 }  // namespace
 
-Time trace_origin(const Recording& recording) {
-  constexpr Time kSecond = 1'000'000'000;
-  return recording.start / kSecond * kSecond;
-}
+Time trace_origin(const Recording& recording) { return recording.start / kSecond * kSecond; }
 
 Result<std::vector<ThreadTrace>> write_thread_traces(const ExportJob& job,
                                                      const OpenBundleFile& open) {

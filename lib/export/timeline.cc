@@ -17,8 +17,6 @@ namespace {
 
 using Kind = Track::Kind;
 
-constexpr std::size_t kSamplesPerReport = 4096;
-
 struct OpenSlice {
   NameId name = 0;
   Time start = 0;

@@ -13,8 +13,6 @@
 namespace itrace::decode {
 namespace {
 
-constexpr Time kSecond = 1'000'000'000;
-
 // ".25" or nothing, as nanoseconds.
 std::optional<Time> parse_fraction(std::string_view text) {
   if (text.empty()) return 0;

@@ -31,6 +31,7 @@ namespace itrace::decode {
 
 // Nanoseconds on the recording's own clock. Zero is "before the recording" or "unknown".
 using Time = std::uint64_t;
+inline constexpr Time kSecond = 1'000'000'000;
 inline constexpr Time kForever = std::numeric_limits<Time>::max();
 
 // One program that a process ran: exec ends a Process and begins another with the same pid.

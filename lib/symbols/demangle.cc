@@ -1,5 +1,6 @@
 #include "lib/symbols/demangle.h"
 
+#define HAVE_DECL_BASENAME 1  // Or libiberty declares one that conflicts with glibc's.
 #include <libiberty/demangle.h>
 
 #include <algorithm>

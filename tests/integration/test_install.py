@@ -144,3 +144,14 @@ def test_bash_completes_snapshot_ids(prefix, start_daemon):
     daemon = start_daemon()
     taken = daemon.snapshot("--last", "1ms")["id"]
     assert {"latest", taken} <= complete(prefix, "--socket", daemon.socket, "info", "")
+
+
+@pytest.mark.parametrize("program, unwanted", [
+    ("itraced", {"curl", "pugixml", "inih", "dw"}),
+    ("itraced-keeper", {"systemd", "spdlog", "protobuf", "crypto"}),
+    ("itraced-saver", {"systemd", "spdlog", "protobuf"}),
+])
+def test_the_privileged_programs_load_only_what_they_use(program, unwanted):
+    needed = set(re.findall(r"NEEDED.*\[lib(.+?)\.so",
+                            run("readelf", "-d", BUILD / "bin" / program).stdout))
+    assert "c" in needed and not needed & unwanted

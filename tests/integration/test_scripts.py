@@ -20,13 +20,34 @@ def project(folder):
     return folder
 
 
-@pytest.mark.skipif(not (shutil.which("clang-tidy-22") or shutil.which("clang-tidy")),
-                    reason="needs `scripts/install-deps lint`")
-def test_a_clean_result_is_shared_by_checkouts_until_a_header_changes(scratch):
-    def tidy(folder):
-        return run(ROOT / "scripts/tidy.py", "--build", "build", "--cache", scratch / "cache",
-                   "lib/main.cc", cwd=folder, check=False)
+needs_tidy = pytest.mark.skipif(not (shutil.which("clang-tidy-22") or shutil.which("clang-tidy")),
+                                reason="needs `scripts/install-deps lint`")
 
+
+def tidy(folder):
+    return run(ROOT / "scripts/tidy.py", "--build", "build", "--cache", folder.parent / "cache",
+               "lib/main.cc", cwd=folder, check=False)
+
+
+@needs_tidy
+def test_the_files_of_a_folder_are_checked_together(scratch):
+    folder = project(scratch / "first")
+    (folder / "lib/other.cc").write_text("int* none() { return nullptr; }\n")
+    (folder / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.25)
+        project(small CXX)
+        include_directories(.)
+        add_library(small lib/main.cc lib/other.cc)""")
+    run("cmake", "-B", "build", "-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+        cwd=folder)
+    assert "1 clean" in tidy(folder).stderr
+    (folder / "lib/other.cc").write_text("int* none() { return 0; }\n")
+    result = tidy(folder)
+    assert result.returncode == 1 and "lib/other.cc:1:" in result.stdout
+
+
+@needs_tidy
+def test_a_clean_result_is_shared_by_checkouts_until_a_header_changes(scratch):
     assert "1 clean" in tidy(project(scratch / "first")).stderr
     second = project(scratch / "second")
     assert "1 unchanged" in tidy(second).stderr

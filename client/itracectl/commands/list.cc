@@ -70,7 +70,7 @@ Result<int> list_bugs(const Invocation& given, const v1::ListSnapshotsRequest& w
   });
 }
 
-Report listed(const Globals& globals, const v1::ListSnapshotsResponse& found) {
+Report as_list(const Globals& globals, const v1::ListSnapshotsResponse& found) {
   if (!found.snapshots().empty())
     return report(found, snapshot_table(found, !globals.store.empty()));
   if (globals.hosts.size() > 1) return report(found, "No snapshots found.\n");
@@ -85,7 +85,7 @@ Result<int> list_fleet(const Invocation& given, const v1::ListSnapshotsRequest& 
     return print_report(given.globals, report(bugs, bug_table(bugs, true)));
   }
   ITRACE_TRY(found, fleet.list(request));
-  return print_report(given.globals, listed(given.globals, found));
+  return print_report(given.globals, as_list(given.globals, found));
 }
 
 Result<int> list(const Invocation& given) {
@@ -97,7 +97,7 @@ Result<int> list(const Invocation& given) {
   if (of_fleet) return list_fleet(given, request);
   if (given.has("--group")) return list_bugs(given, request);
   return on_each_daemon(given.globals, [&](Client& client) {
-    return client.list(request).map(std::bind_front(listed, given.globals));
+    return client.list(request).map(std::bind_front(as_list, given.globals));
   });
 }
 

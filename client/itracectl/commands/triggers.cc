@@ -53,7 +53,7 @@ Result<int> add(const Invocation& given) {
   });
 }
 
-Result<int> list(const Invocation& given) {
+Result<int> list_triggers(const Invocation& given) {
   return on_each_daemon(given.globals, [](Client& client) -> Result<Report> {
     ITRACE_TRY(found, client.list_triggers());
     return report(found, trigger_table(found.triggers()));
@@ -106,7 +106,7 @@ Examples:
 Command trigger_list_command() {
   return {.name = "trigger list",
           .summary = "List the triggers, and how often each fired or was suppressed",
-          .run = list};
+          .run = list_triggers};
 }
 
 Command trigger_remove_command() {

@@ -16,6 +16,9 @@ enum class Colour { kPlain, kBold, kDim, kGreen, kYellow, kRed };
 std::string paint(std::string_view text, Colour colour);
 // Whether the locale can show more than ASCII.
 bool has_unicode();
+// These count in characters, and not in bytes.
+std::size_t width_of(std::string_view text);
+std::string_view first_characters(std::string_view text, std::size_t count);
 
 struct Cell {
   // NOLINTBEGIN(google-explicit-constructor): rows are written as lists of strings.

@@ -13,19 +13,6 @@ namespace {
 constexpr std::size_t kNarrowest = 40;
 constexpr std::string_view kCutMark = "...";
 
-bool begins_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) != 0x80; }
-
-std::size_t width_of(std::string_view text) {
-  return static_cast<std::size_t>(std::count_if(text.begin(), text.end(), begins_character));
-}
-
-std::string_view first_characters(std::string_view text, std::size_t count) {
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (begins_character(text[at]) && count-- == 0) return text.substr(0, at);
-  }
-  return text;
-}
-
 }  // namespace
 
 Screen Screen::of_output() {

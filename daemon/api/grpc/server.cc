@@ -291,7 +291,7 @@ class GrpcServerImpl final : public GrpcServer {
   Hooks hooks_;
   Quota quota_{"calls in progress", kCalls};
   grpc::AsyncGenericService service_;
-  std::shared_ptr<RenewableCredentials> credentials_;
+  std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;

@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr Duration kLongestSearch = 500ms;
-constexpr Duration kPatience = 2s;
+constexpr Duration kSearchPatience = 2s;
 constexpr std::size_t kMostThreads = 8192;
 constexpr std::size_t kMostThreadsOfOne = 2048;
 // Beyond it, stacks are short.
@@ -79,7 +79,10 @@ class Search {
 class LivingWitness final : public Witness {
  public:
   LivingWitness(Loop& loop, RingClock& clock, const RingSet& rings, const Result<WaitWatch>& watch)
-      : clock_(clock), rings_(rings), watch_(watch), errands_(loop, "itraced-threads", kPatience) {}
+      : clock_(clock),
+        rings_(rings),
+        watch_(watch),
+        errands_(loop, "itraced-threads", kSearchPatience) {}
 
   void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override {
     if (!watch_ || rings_.paused() || (summons.pids.empty() && !summons.all_others)) return done();
