@@ -1,6 +1,5 @@
 // itraced: puts the parts together, and talks to systemd.
 
-#include <malloc.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -19,6 +18,12 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_address.h"
+
+// For jemalloc. glibc's allocator scatters what lives long among the snapshots' copies of the
+// process table, and its heap creeps up for hours. Most threads are idle, and would sit on a cache
+// or an arena of their own. The background thread gives memory back when nothing else happens.
+const char* malloc_conf =
+    "narenas:4,tcache:false,background_thread:true,max_background_threads:1,dirty_decay_ms:1000";
 
 namespace itrace {
 namespace {
@@ -51,12 +56,6 @@ void tune_process() {
     files.rlim_cur = files.rlim_max;  // Each CPU takes a dozen.
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
-  // An arena for each thread would keep the memory of every past burst.
-  ::mallopt(M_ARENA_MAX, 2);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
-  // glibc would raise these two with each large block. Those would then stretch the heap, over
-  // which what lives long gets scattered, and the second arena would keep its top.
-  ::mallopt(M_MMAP_THRESHOLD, 256 * kKiB);  // NOLINT(concurrency-mt-unsafe)
-  ::mallopt(M_TRIM_THRESHOLD, kMiB);        // NOLINT(concurrency-mt-unsafe)
 }
 
 Result<UniqueFd> claim_runtime_dir(const std::string& path) {

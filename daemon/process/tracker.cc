@@ -1,7 +1,5 @@
 #include "daemon/process/tracker.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "daemon/process/dump_reports.h"
@@ -199,7 +197,6 @@ void Tracker::tidy() {
     std::string{}.swap(unsorted_);
     journal_.release_memory();
     batch_ = {};
-    ::malloc_trim(0);
   }
 }
 

@@ -1,7 +1,6 @@
 #include "daemon/recorder/recorder.h"
 
 #include <google/protobuf/util/time_util.h>
-#include <malloc.h>
 #include <algorithm>
 #include "daemon/store/store.h"
 #include "daemon/tables/tables.h"
@@ -109,7 +108,6 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       [this](const v1::Snapshot& header, const auto& /*outcome*/, Duration /*took*/) {
         if (header.trigger().kind() == TriggerKind::kCrash) sorter_.wake();
         post_office_.wake();
-        has_saved_ = true;
       });
   sorter_.analysed.listen(std::bind_front(&Bulletin::announce_analysis, &bulletin_));
   sorter_.analysed.listen([this](const auto&...) { post_office_.wake(); });
@@ -166,7 +164,6 @@ Result<> Recorder::begin(const Config& config, State::Inherited left) {
 
   state_->persist();
   tick_timer_.start(kTick, [this] { tick(); });
-  ::malloc_trim(0);  // Loading a BPF program reads all the kernel's types.
 
   if (!privacy_.problem().empty()) log::warn("{}", privacy_.problem());
   report_.log();
@@ -199,8 +196,6 @@ void Recorder::configure(const Config& config, Layout layout) {
 void Recorder::tick() {
   tick_timer_.start(kTick, [this] { tick(); });
   tracker_.tidy();
-  // What a snapshot needed would stay with the allocator.
-  if (jobs_.idle() && std::exchange(has_saved_, false)) ::malloc_trim(0);
   fetcher_.replace_vanished();
   fetcher_.memory_programs().tidy();
   triggers_.tick();

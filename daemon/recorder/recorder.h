@@ -129,7 +129,6 @@ class Recorder final : public RecorderControl {
   PostOffice post_office_{loop_, store_, bugs_};
 
   bool adopted_ = false;
-  bool has_saved_ = false;
   std::int64_t recording_since_ = 0;
   std::string config_problem_;
   std::string notice_problem_;

@@ -30,7 +30,7 @@ PROGRAMS = """systemd-sysv udev dbus polkitd systemd-coredump linux-perf kmod pr
 
 # With these in the image, our package installs without a network.
 COMMON_LIBRARIES = """libipt2 libzstd1 libbpf1 libcap2 libacl1 libprometheus-cpp-core1.0
-    libseccomp2 libprometheus-cpp-pull1.0 libinih1 libpugixml1v5""".split()
+    libseccomp2 libprometheus-cpp-pull1.0 libinih1 libjemalloc2 libpugixml1v5""".split()
 LIBRARIES = {
     "bookworm": """libgrpc++1.51 libprotobuf32 libsdbus-c++1 libspdlog1.10 libfmt9 libdw1
         libdebuginfod1 libarchive13 libtomlplusplus3 libssl3 libzydis4.0""".split(),
