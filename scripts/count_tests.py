@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 EXCUSES = ("ITRACE_REAL_TRACES", "this machine has Intel PT", "lets everybody record",
            "fs.suid_dumpable", "generations", "ext4", "CAP_SYS_ADMIN", "FUSE",
            "the kernel does not list children", "fetch its history", "sanitizer",
-           "no pressure information", "no unified cgroups")
+           "no pressure information")
 
 
 def outcome(case: ElementTree.Element) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from cgroups import in_new_cgroup
 from harness import Daemon
 
 
@@ -15,6 +16,12 @@ def scratch():
     folder.chmod(0o755)
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def own_cgroup():
+    with in_new_cgroup():
+        yield
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import json
 import secrets
 import subprocess
 import uuid
-from pathlib import Path
 
 import pytest
 
 from analysts import analysed
+from cgroups import cgroup_root, current_cgroup
 from couriers import OURS, crash
 from harness import BIN, ROOT, compile_program, run, wait_for
 from object_store import free_port
@@ -25,10 +25,7 @@ KEYS = {"containerd": ["cri.sandbox-name", "cri.sandbox-namespace", "cri.contain
 @pytest.fixture
 def container(scratch):
     """container(runtime, *names) gives a command that runs another in a new one's cgroup."""
-    mounts = run("findmnt", "-n", "-o", "TARGET", "-t", "cgroup2", check=False).stdout.split()
-    if not mounts:
-        pytest.skip("this machine has no unified cgroups")
-    own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    root, own = cgroup_root(), current_cgroup()
     if own.startswith("user.slice"):
         own = ""
     made = []
@@ -38,7 +35,7 @@ def container(scratch):
         notes = {f"io.kubernetes.{key}": value for key, value in zip(KEYS[runtime], names)}
         if names:
             (scratch / f"{name}.json").write_text(json.dumps({"annotations": notes}))
-        made.append(Path(mounts[0]) / own / f"pod{uuid.uuid4()}" / name)
+        made.append(root / own / f"pod{uuid.uuid4()}" / name)
         made[-1].mkdir(parents=True)
         return ["sh", "-c", f'echo $$ >{made[-1]}/cgroup.procs && exec "$@"', "sh"]
 

@@ -16,6 +16,7 @@ from runtimes import calls, crash, installed, sampled, show
 from subjects import launch, triggered
 
 CONFIG = runtimes.CONFIG
+pytestmark = pytest.mark.usefixtures("own_cgroup")
 SHOP = PROGRAMS / "shop.py"
 every_version = pytest.mark.parametrize(
     "version", ["debian", "python3.9", "python3.13", "python3.14"])

@@ -161,7 +161,7 @@ def test_the_analyst_has_no_privilege(start_daemon, scratch):
     if not shutil.which("gdb"):
         pytest.skip("gdb is not installed")
     tried = run("gdb", "-q", "-batch", "-p", pid, "-ex", "p (int)socket(2, 1, 0)",
-                "-ex", 'p (int)open("/etc/passwd", 0)', "-ex", "p (int)fork()").stdout
+                "-ex", 'p (int)open64("/etc/passwd", 0)', "-ex", "p (int)fork()").stdout
     assert tried.count("= -1") == 3
 
 

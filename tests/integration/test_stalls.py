@@ -12,11 +12,13 @@ from pathlib import Path
 import pytest
 
 from awkward import fill_scheduler_ring, ready, report
+from cgroups import in_new_cgroup
 from exports import export, lines
 from harness import BIN, compile_program, perf_script, run, wait_for
 from subjects import launch, samples
 
 CONFIG = '[scheduler]\nbuffer_per_cpu = "4M"\n[sampling]\nbuffer_per_cpu = "16M"\n'
+pytestmark = pytest.mark.usefixtures("own_cgroup")
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +73,18 @@ def test_a_mutex_leads_to_its_holder(daemon, own, how):
         waiting = [group["activity"] for group in groups if group["activity"]["state"] != "running"]
         assert sum(len(group["threads"]) for group in groups) == 100
         assert 1 <= len(waiting) <= 3 and all("idle" in names(each) for each in waiting)
+
+
+def test_a_service_does_not_pay_for_the_waits_of_another(daemon, own):
+    naps = "while :; do for i in $(seq 100); do sleep 0.55 & done; wait; done"
+    with launch("sh", "-c", naps) as busy:
+        try:
+            time.sleep(1)
+            with in_new_cgroup():
+                snapshot = after(daemon, own, "mutex")
+        finally:
+            busy.kill()
+    assert [activity["stack"]["origin"] for activity in path_of(report(snapshot))] == ["wait"] * 2
 
 
 def test_stock_perf_reads_the_waits_and_the_switches(daemon, own):

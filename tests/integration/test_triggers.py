@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cgroups import cgroup_root
 from harness import BIN, run, wait_for
 from subjects import assert_worked, build, finish, samples, triggered, triggered_pids
 
@@ -117,12 +118,8 @@ def test_a_suppressed_trigger_is_counted_and_copies_nothing(start_daemon, progra
 
 
 def test_the_scope_is_the_process_or_its_cgroup(start_daemon, program, scratch):
-    root = next((path for path in (Path("/sys/fs/cgroup/unified"), Path("/sys/fs/cgroup"))
-                 if (path / "cgroup.controllers").exists() and os.access(path, os.W_OK)), None)
-    if root is None:
-        pytest.skip("no writable unified cgroup hierarchy")
     container = os.urandom(32).hex()
-    cgroup = root / f"docker-{container}.scope"
+    cgroup = cgroup_root() / f"docker-{container}.scope"
     daemon = start_daemon(only(program))
     cgroup.mkdir()
     try:
