@@ -48,9 +48,7 @@ struct Returns {
 class GraphWalker final : public ChunkDecoder {
  public:
   GraphWalker(const Recording& recording, const SymbolIndex& symbols, RoutineTable& routines)
-      : recording_(recording),
-
-        graph_(recording, symbols, routines) {}
+      : recording_(recording), graph_(recording, symbols, routines) {}
 
   DecodedChunk decode(const Chunk& chunk, FlowOptions::Detail detail) override {
     start(chunk, detail);
@@ -218,7 +216,7 @@ class GraphWalker final : public ChunkDecoder {
       } else {
         const Block* call = returns_.entries[returns_.top % Returns::kSize].call;
         if (exit != Exit::kReturn || left < kNoBits || returns_.depth == 0 || call == nullptr ||
-            (next = call->next[0]) == nullptr)
+            call->mode != block->mode || (next = call->next[0]) == nullptr)
           break;
         --returns_.top;
         --returns_.depth;
@@ -290,8 +288,10 @@ class GraphWalker final : public ChunkDecoder {
     } else {
       --returns_.depth;
       const Returns::Entry entry = returns_.entries[returns_.top-- % Returns::kSize];
-      arrive(block, entry.call != nullptr ? successor(*entry.call, 0)
-                                          : find(entry.address, mode_of(block)));
+      // A near return stays in its own mode, whichever the call was in.
+      arrive(block, entry.call != nullptr && entry.call->mode == block.mode
+                        ? successor(*entry.call, 0)
+                        : find(entry.address, mode_of(block)));
       return true;
     }
     return false;

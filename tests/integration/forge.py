@@ -10,6 +10,7 @@ PSB = b"\x02\x82" * 8
 PSBEND = b"\x02\x23"
 OVERFLOW = b"\x02\xf3"
 MODE_64 = b"\x99\x01"
+MODE_32 = b"\x99\x02"
 DISABLE = b"\x01"
 PT_TYPE = 8
 PT_ID, CLOCK_ID, DUMMY_ID = 1, 2, 3
@@ -45,6 +46,11 @@ function dispatch
 after_call: syscall
 spin:       jmp spin
 .size dispatch, . - dispatch
+function widen
+            call inner
+prefixed:   mov %rsp, %rax
+widened:    syscall
+.size widen, . - widen
 """
 
 

@@ -116,6 +116,15 @@ def test_stock_perfs_other_layouts(tmp_path, command):
     assert ours == len(theirs.split()) > 0
 
 
+def test_a_compressed_return_keeps_the_mode(program, tmp_path):
+    data = one_thread(program)
+    data.trace(0, psb(100, program.widen) + taken("1") + forge.MODE_32 + tip(program.no_syscall)
+               + taken("1") + fup(program.widened) + DISABLE)
+    found = instructions(forge.snapshot(tmp_path / "snapshot", data, program))[10]
+    # In 32 bits a REX prefix is an instruction of its own.
+    assert found[-3:] == [program.no_syscall, program.prefixed, program.prefixed + 1]
+
+
 def test_a_snapshot_never_uses_this_machines_files(two_threads, program):
     next(two_threads.rglob("elf")).unlink()
     assert instructions(two_threads) == {11: ["gap"], 21: ["gap"]}

@@ -55,8 +55,9 @@ class Libipt {
   }
 
   // Up to the first error. True if there was none. `proved` counts those up to the last branch that
-  // a packet has told: libipt goes on to the next without one.
-  bool list(Bytes trace, Addresses& found, std::size_t& proved) {
+  // a packet has told: libipt goes on to the next without one. `in_64_bits` counts those before
+  // any other mode.
+  bool list(Bytes trace, Addresses& found, std::size_t& proved, std::size_t& in_64_bits) {
     constexpr std::size_t kEndless = 1 << 14;
     const pt_config config = make_pt_config(setup_, trace);
     const std::unique_ptr<pt_insn_decoder, void (*)(pt_insn_decoder*)> decoder{
@@ -72,6 +73,7 @@ class Libipt {
       pt_insn instruction{};
       status = pt_insn_next(decoder.get(), &instruction, sizeof(instruction));
       if (instruction.iclass != ptic_error) found.push_back(instruction.ip);
+      if (instruction.mode == ptem_64bit && in_64_bits + 1 == found.size()) ++in_64_bits;
       const pt_insn_class kind = instruction.iclass;
       if (status >= 0 && (kind == ptic_cond_jump || kind == ptic_return)) proved = found.size();
       if (found.size() % kEndless != 0) continue;
@@ -145,6 +147,21 @@ bool same_steps(const DecodedChunk& one, const DecodedChunk& other) {
   });
 }
 
+// libipt reads on past an event that fits no instruction, where we stop. If that event is a change
+// of mode, libipt applies it at the first pass of its address, which in a loop is a lap early.
+std::optional<std::size_t> end_of_agreement(const DecodedChunk& ours, std::size_t in_64_bits) {
+  const auto damage = std::ranges::find_if(ours.steps, [&](const Step& step) {
+    return step.kind == Step::Kind::kGap && ours.gaps[step.to].reason == Gap::Reason::kDamaged;
+  });
+  if (damage == ours.steps.end()) return std::nullopt;
+  if (in_64_bits < damage->instructions) return in_64_bits;
+  const std::string& detail = ours.gaps[damage->to].detail;
+  if (detail.find("entry to the kernel") != std::string::npos ||
+      detail.ends_with("a branch without its address"))
+    return damage->instructions;
+  return std::nullopt;
+}
+
 void compare(Recording& recording, unsigned mutations) {
   Libipt judge{recording.trace_setup, share_one_space(recording)};
   const SymbolIndex symbols{recording};
@@ -163,20 +180,15 @@ void compare(Recording& recording, unsigned mutations) {
     if (round >= chunks.size()) mutate(trace, random);
     chunk.parts = {trace};
     Addresses theirs;
-    std::size_t proved = 0;
-    const bool is_whole = judge.list(trace, theirs, proved);
+    std::size_t proved = 0, in_64_bits = 0;
+    const bool is_whole = judge.list(trace, theirs, proved, in_64_bits);
     const DecodedChunk ours = decoder->decode(chunk, FlowOptions::Detail::kInstructions);
     const bool is_exact =
         is_whole && round + 1 < chunks.size() && chunks[round + 1].stream == chunk.stream;
     if (!is_exact) theirs.resize(proved);
-    // libipt reads on past an event that fits no instruction, where we stop.
-    const auto damage = std::ranges::find_if(ours.steps, [&](const Step& step) {
-      return step.kind == Step::Kind::kGap && ours.gaps[step.to].reason == Gap::Reason::kDamaged;
-    });
-    if (round >= chunks.size() && damage != ours.steps.end() &&
-        damage->instructions < theirs.size() &&
-        ours.gaps[damage->to].detail.find("entry to the kernel") != std::string::npos) {
-      theirs.resize(damage->instructions);
+    if (const auto end = end_of_agreement(ours, in_64_bits);
+        round >= chunks.size() && end && *end < theirs.size()) {
+      theirs.resize(*end);
       ++earlier;
     }
     const auto [their_end, our_end] = std::ranges::mismatch(theirs, ours.addresses);
