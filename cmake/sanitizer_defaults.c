@@ -1,6 +1,8 @@
 // Linked into every program of a sanitized build. The keeper and the saver start with no
 // environment, and a test may expect a failure anyway, so reports go to files.
 
+#include <sys/prctl.h>
+
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the runtimes' names.
 #ifndef ITRACE_REPORTS
 #define ITRACE_REPORTS "stderr"
@@ -9,6 +11,9 @@
 const char* __asan_default_options(void) {
   return "log_path=" ITRACE_REPORTS ":handle_abort=1:detect_stack_use_after_return=1";
 }
+
+// The search for leaks needs ptrace, which the analyst's sandbox forbids as it does this call.
+int __lsan_is_turned_off(void) { return prctl(PR_GET_SECCOMP) < 0; }
 
 // GCC's UBSan ignores log_path beside ASan, which reports the abort for it.
 const char* __ubsan_default_options(void) {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
+
 #include "lib/arch/x86/decoded.h"
 #include "lib/arch/x86/registers.h"
 
@@ -67,8 +69,9 @@ std::optional<std::uint64_t> call_before(Bytes code, std::uint64_t next_address,
 
 std::vector<Jump> jumps_out(Bytes code, std::uint64_t address, bool is_64_bit) {
   std::vector<Jump> jumps;
-  for (std::size_t at = 0; const auto decoded = decode(code.subspan(at), is_64_bit);
-       at += decoded->instruction.length) {
+  std::size_t next = 0;
+  while (const auto decoded = decode(code.subspan(next), is_64_bit)) {
+    const std::size_t at = std::exchange(next, next + decoded->instruction.length);
     if (!decoded->is_jump()) continue;
     const bool direct = decoded->operands[0].type == ZYDIS_OPERAND_TYPE_IMMEDIATE;
     const std::uint64_t target = direct ? decoded->target(decoded->operands[0], address + at) : 0;

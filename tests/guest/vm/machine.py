@@ -18,6 +18,7 @@ from . import image, workloads
 SHARED = Path("/mnt/host")
 BOOT_SECONDS = 180
 TIMED_OUT = 124
+RETRANSLATE_SECONDS = 15
 
 CPU = "Nehalem,+rdtscp"  # perf wants an Intel one.
 
@@ -51,6 +52,7 @@ class Guest:
         self._image = disk
         self._cpus = cpus
         self._socket_path = scratch / "agent"
+        self._debugger_path = scratch / "debugger"
         self._jobs = shared / ".jobs"
         self._job_numbers = itertools.count()
         self._answers: dict[str, int] = {}
@@ -104,6 +106,32 @@ class Guest:
         self._send("echo b >/proc/sysrq-trigger", 60)
         self._await_boot()
 
+    def retranslate(self) -> None:
+        """Makes QEMU forget the code that it has translated, as a debugger's step does.
+
+        When the kernel patches code that another CPU runs, as `schedule` is at each start and
+        stop of the daemon, QEMU 7.2 can keep the patch's breakpoint, and the guest spins on it.
+        """
+        with socket.socket(socket.AF_UNIX) as debugger:
+            debugger.settimeout(2)
+            debugger.connect(str(self._debugger_path))
+
+            def hear(reply: bytes) -> bool:
+                with contextlib.suppress(TimeoutError):
+                    heard = b""
+                    while reply not in heard and (more := debugger.recv(4096)):
+                        heard += more
+                    return reply in heard
+                return False
+
+            hear(b"$T")
+            debugger.sendall(b"+$s#73")
+            if not hear(b"$T"):  # An idle CPU takes no step.
+                debugger.sendall(b"\x03")
+                hear(b"$T")
+            debugger.sendall(b"+$D#44")
+            hear(b"$OK")
+
     def start(self) -> None:
         shutil.rmtree(self._jobs, ignore_errors=True)
         self._jobs.mkdir()
@@ -144,6 +172,7 @@ class Guest:
                 "-virtfs", f"local,path={option(self.shared)},mount_tag=host,security_model=none",
                 "-device", "virtio-serial", "-device", "virtserialport,chardev=agent",
                 "-chardev", f"socket,id=agent,path={option(self._socket_path)}",
+                "-gdb", f"unix:{option(self._debugger_path)},server=on,wait=off",
             ], stdin=subprocess.DEVNULL)
             try:
                 self._channel = listener.accept()[0]
@@ -165,6 +194,7 @@ class Guest:
     def _await(self, job: str, seconds: int) -> int:
         assert self._channel, "the guest is not running"
         deadline = time.monotonic() + seconds
+        retranslated = time.monotonic()
         self._channel.settimeout(2)
         while job not in self._answers:
             try:
@@ -174,6 +204,9 @@ class Guest:
                     raise self._failure("the guest's kernel panicked") from None
                 if time.monotonic() > deadline:
                     raise self._failure(f"the guest was silent for {seconds} s") from None
+                if time.monotonic() > retranslated + RETRANSLATE_SECONDS:
+                    self.retranslate()
+                    retranslated = time.monotonic()
                 continue
             if not received:
                 raise self._failure("QEMU exited")
