@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 
@@ -162,16 +163,18 @@ def test_random_kills_lose_and_leak_nothing(guest, itraced, batches):
           printf '[Service]\\nRestartSec=0\\n' >/run/systemd/system/$unit.service.d/test.conf
         done
         systemctl daemon-reload""")
-    # Each kill costs some 100 KB of switch records, without which a marker has no thread.
-    before = itraced.start('[sampling]\nbuffer_per_cpu = "256K"\n'
+    # Each kill costs some 100 KB of switch records, without which a marker has no thread. PT's own
+    # must span a batch: under emulation the scheduler's are too late to tell whose a trace is.
+    before = itraced.start('[sampling]\nbuffer_per_cpu = "256K"\n[pt]\nbuffer_per_cpu = "16M"\n'
                            '[scheduler]\nbuffer_per_cpu = "8M"\n')
     held = held_by_both(guest)
 
     for batch in range(batches):
+        began = time.monotonic()
         output = guest.run(KILLS % (batch, 25), timeout=900).stdout
         kills = json.loads(f"[{output.rstrip().rstrip(',')}]")
         assert [event_ids(kill["status"]) for kill in kills] == [event_ids(before)] * 25
-        snapshot = itraced.snapshot()
+        snapshot = itraced.snapshot(f"--last {round(time.monotonic() - began) + 15}s")
         assert snapshot.errors == []
         assert [snapshot.calls(kill["marker"])["fib"] for kill in kills] == [fib_calls(5)] * 25
 
