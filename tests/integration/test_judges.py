@@ -6,7 +6,7 @@ import pytest
 
 import forge
 from exports import real_file
-from harness import BUILD, compile_program, run
+from harness import BUILD, SANITIZE, compile_program, run
 
 JUDGES = BUILD / "tests" / "bin"
 
@@ -54,6 +54,7 @@ def test_no_recovered_value_is_wrong(tmp_path, level, mode, rounds, share):
     assert mode != "ledger" or found["stack_pointers"] == found["steps"]
 
 
+@pytest.mark.skipif("-fsanitize=thread" in SANITIZE, reason="this sanitizer is too slow for it")
 def test_values_are_carried_from_one_stretch_to_the_next(tmp_path):
     program = compile_program("bookkeeper.cc", tmp_path / "bookkeeper", "-O0",
                               "-fno-omit-frame-pointer")
