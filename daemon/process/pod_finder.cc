@@ -1,7 +1,6 @@
 #include "daemon/process/pod_finder.h"
 
-#include <google/protobuf/struct.pb.h>
-#include <google/protobuf/util/json_util.h>
+#include <nlohmann/json.hpp>
 
 #include "lib/base/input_file.h"
 #include "lib/base/text.h"
@@ -10,8 +9,6 @@
 namespace itrace {
 namespace {
 
-using google::protobuf::Struct;
-
 // It holds the container's environment, which the kernel limits to less.
 constexpr std::size_t kLargestBundle = 4 * kMiB;
 constexpr std::size_t kLongestName = 512;
@@ -19,14 +16,16 @@ constexpr std::size_t kLongestName = 512;
 bool read_pod(const std::string& path, state::Change::Pod& pod) {
   const auto text = open_regular_file(path).and_then(
       [](const UniqueFd& file) { return read_all(file.get(), kLargestBundle); });
-  Struct bundle;
-  if (!text || !google::protobuf::util::JsonStringToMessage(*text, &bundle).ok()) return false;
-  auto& notes = *(*bundle.mutable_fields())["annotations"].mutable_struct_value()->mutable_fields();
+  if (!text) return false;
+  const auto bundle = nlohmann::json::parse(*text, nullptr, false);
+  if (!bundle.contains("annotations")) return false;
+  const nlohmann::json& notes = bundle["annotations"];
   // CRI-O passes a pod's own annotations on, and those could pose as containerd's.
   const bool is_crio = notes.contains("io.kubernetes.cri-o.ContainerType");
   const auto note = [&](const char* containerd, const char* crio) {
-    const std::string key = std::string{"io.kubernetes."} + (is_crio ? crio : containerd);
-    return valid_utf8(notes[key].string_value().substr(0, kLongestName));
+    const auto found = notes.find(std::string{"io.kubernetes."} + (is_crio ? crio : containerd));
+    if (found == notes.end() || !found->is_string()) return std::string{};
+    return valid_utf8(found->get<std::string>().substr(0, kLongestName));
   };
   pod.set_name(note("cri.sandbox-name", "pod.name"));
   pod.set_space(note("cri.sandbox-namespace", "pod.namespace"));
