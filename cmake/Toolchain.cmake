@@ -22,6 +22,10 @@ if(ITRACE_SANITIZE)
                       # GCC's flow analysis gives false alarms on instrumented code.
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${ITRACE_SANITIZE})
+  if(ITRACE_SANITIZE MATCHES thread)
+    # Protobuf's headers would give maps another layout than the system's library has.
+    add_compile_options(-U__SANITIZE_THREAD__)
+  endif()
   if(NOT ITRACE_SANITIZE MATCHES fuzzer)
     if(ITRACE_SANITIZE MATCHES undefined)
       # This check probes memory through a pipe, which the analyst's sandbox forbids.
