@@ -220,7 +220,9 @@ def test_without_bpf_show_says_what_it_cannot_know(start_daemon, own):
     daemon = start_daemon(prefix=["setpriv", "--bounding-set=-bpf,-sys_admin"])
     assert any("no wakings" in warning for warning in daemon.status()["warnings"])
     found = report(after(daemon, own, "mutex"))
-    assert not found["critical_path"] and found["longest_waits"]
+    # Time in the queue needs no wakings, and a crowded machine gives it some.
+    assert not found["critical_path"] or (found["cause"], len(path_of(found))) == ("cpu", 1)
+    assert found["longest_waits"]
     assert any("Wakings were not recorded" in note for note in found["missing"])
 
 
