@@ -9,7 +9,7 @@
 
 #include "lib/base/fd.h"
 #include "lib/base/nobody.h"
-#include "lib/base/text.h"
+#include "lib/base/process_memory.h"
 #include "lib/base/units.h"
 
 namespace itrace::analyst {
@@ -17,12 +17,6 @@ namespace {
 
 // Beyond what it has at its start. Files that are mapped privately count too.
 constexpr rlim_t kMostData = 4 * kGiB;
-
-rlim_t data_bytes() {
-  const std::string pages = read_file("/proc/self/statm").value_or("");
-  const auto words = split(pages, ' ');
-  return words.size() > 5 ? parse_number<rlim_t>(words[5]).value_or(0) * kPageSize : 0;
-}
 
 Result<> filter_system_calls() {
   const std::unique_ptr<void, decltype(&::seccomp_release)> filter{
@@ -65,7 +59,7 @@ Result<> filter_system_calls() {
 }  // namespace
 
 Result<> enter_sandbox() {
-  const rlim_t most = data_bytes() + kMostData;
+  const rlim_t most = memory_of(::getpid()).data_bytes + kMostData;
   const rlimit data{most, most};
   ::setrlimit(RLIMIT_DATA, &data);
   ITRACE_CHECK(become_nobody());

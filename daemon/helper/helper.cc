@@ -16,6 +16,7 @@
 #include "lib/base/fd_message.h"
 #include "lib/base/folder.h"
 #include "lib/base/mapping.h"
+#include "lib/base/process_memory.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -38,15 +39,6 @@ Duration cpu_time_of(int pid) {
 bool wants_cpu(int pid) {
   return read_file(fmt::format("/proc/{}/stat", pid)).value_or("").find(") R ") !=
          std::string::npos;
-}
-
-std::uint64_t private_bytes(int pid) {
-  const std::string pages = read_file(fmt::format("/proc/{}/statm", pid)).value_or("");
-  const auto words = split(pages, ' ');
-  if (words.size() < 3) return 0;
-  return (parse_number<std::uint64_t>(words[1]).value_or(0) -
-          parse_number<std::uint64_t>(words[2]).value_or(0)) *
-         kPageSize;
 }
 
 }  // namespace
@@ -118,7 +110,8 @@ Result<UniqueFd> Helper::ask_for_file(const Question& question, const Files& fil
     dismiss();  // It has died meanwhile.
   if (!socket_) ITRACE_CHECK(start());
   const Result<> answered = converse(file.get(), files);
-  if ((!answered && answered.error().code != EBADMSG) || private_bytes(pid_) > kMostPrivateBytes)
+  if ((!answered && answered.error().code != EBADMSG) ||
+      memory_of(pid_).private_bytes > kMostPrivateBytes)
     dismiss();
   ITRACE_CHECK(answered);
   ::lseek(file.get(), 0, SEEK_SET);

@@ -348,7 +348,7 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
                    for line in Path("/proc/net", table).read_text().splitlines())
 
     def kind_of(error):
-        """Those can take the clients so far past an address's limit that they are not told why."""
+        """Leaked connections can so far pass the limit that the next are closed unanswered."""
         if error.code() != grpc.StatusCode.UNAVAILABLE:
             return error.code().name
         return "RESOURCE_EXHAUSTED" if clients_sockets() > 256 else error.details()
