@@ -138,7 +138,7 @@ struct Run {
   Time end = 0;
   const Thread* thread = nullptr;  // Never null.
   std::int32_t cpu = -1;
-  // Whether a switch was recorded at that end. If not, it is where the CPU's records stop.
+  // Whether a switch was recorded at that end. If not, it is where the thread's records stop.
   bool switched_in = false;
   bool switched_out = false;
   bool preempted = false;  // It was still runnable when switched out.

@@ -135,6 +135,8 @@ void RecordingBuilder::map(Time time, std::int32_t pid, const Segment& segment) 
 
 void RecordingBuilder::begin_run(Cpu& cpu, const Run& run) {
   cpu.run = run;
+  cpu.run->end = run.start;
+  cpu.unseen.reset();
   set_from(cpu.owners, run.start, run.thread);
   last_cpu_[run.thread] = &cpu;
 }
@@ -152,12 +154,14 @@ void RecordingBuilder::switched(const Switch& change) {
   Cpu& cpu = cpus_[change.cpu >= 0 ? change.cpu : -1 - std::int64_t{thread(change.task).index}];
   const auto running = [&](TaskId task) { return cpu.run && cpu.run->thread->tid == task.tid; };
   const auto begin = [&](TaskId task, bool switched_in) {
-    // Whoever was thought to be running had left unseen, at some time since it came.
-    end_run(cpu, 0, false, false);
-    begin_run(cpu, {.start = change.time,
-                    .thread = &thread(task),
-                    .cpu = change.cpu,
-                    .switched_in = switched_in});
+    const bool sampled = !switched_in && cpu.unseen && cpu.unseen->thread == &thread(task) &&
+                         change.time - cpu.unseen->end <= sample_reach_;
+    const Time start = sampled ? cpu.unseen->start : change.time;
+    // Whoever was thought to be running had left unseen, at some time since it was last seen.
+    if (cpu.run) end_run(cpu, cpu.run->end, false, false);
+    begin_run(
+        cpu,
+        {.start = start, .thread = &thread(task), .cpu = change.cpu, .switched_in = switched_in});
   };
 
   const std::optional<TaskId> leaving = change.out ? change.task : change.other;
@@ -171,6 +175,27 @@ void RecordingBuilder::switched(const Switch& change) {
     end_run(cpu, change.time, true, change.out && change.preempted);
   }
   if (coming) begin(*coming, true);
+}
+
+void RecordingBuilder::sampled(const Sample& sample) {
+  const auto found = cpus_.find(sample.cpu);
+  if (sample.cpu < 0 || !sample.event->clock || found == cpus_.end()) return;
+  Cpu& cpu = found->second;
+  if (!cpu.run) return;
+  // A virtual CPU's timer is late at times. After a longer silence the thread may have been away.
+  constexpr Time kMostPeriods = 10;
+  sample_reach_ = kMostPeriods * sample.period;
+  const auto extends = [&](Run& run) {
+    const bool follows = run.thread == sample.thread && sample.time - run.end <= sample_reach_;
+    if (follows) run.end = sample.time;
+    return follows;
+  };
+  if (extends(*cpu.run)) {
+    cpu.unseen.reset();
+  } else if (!cpu.unseen || !extends(*cpu.unseen)) {
+    cpu.unseen = {
+        .start = sample.time, .end = sample.time, .thread = sample.thread, .cpu = sample.cpu};
+  }
 }
 
 void RecordingBuilder::trace_started(Time time, std::int32_t cpu, TaskId task) {
@@ -223,6 +248,11 @@ void RecordingBuilder::finish() {
     if (living.contains(latest)) latest->end = kForever;
   }
   for (auto& [number, cpu] : cpus_) {
+    // The rings of samples end a moment after those of switches, which is no missing switch.
+    if (cpu.run && cpu.unseen && cpu.unseen->end - cpu.unseen->start > sample_reach_) {
+      end_run(cpu, cpu.run->end, false, false);
+      recording_.runs.push_back(*cpu.unseen);
+    }
     if (cpu.run) end_run(cpu, std::min(recording_.end, cpu.run->thread->end), false, false);
   }
   std::stable_sort(recording_.runs.begin(), recording_.runs.end(),

@@ -29,6 +29,8 @@ class RecordingBuilder {
   void exit(Time time, TaskId task);
   void map(Time time, std::int32_t pid, const Segment& segment);
   void switched(const Switch& change);
+  // The kernel does not report every switch. Samples tell who ran where one is missing.
+  void sampled(const Sample& sample);
   // `task` is on `cpu` as its trace begins.
   void trace_started(Time time, std::int32_t cpu, TaskId task);
 
@@ -40,7 +42,8 @@ class RecordingBuilder {
 
  private:
   struct Cpu {
-    std::optional<Run> run;
+    std::optional<Run> run;     // Until it is over, it ends with its latest sample.
+    std::optional<Run> unseen;  // What another thread's samples have shown since.
     std::vector<std::pair<Time, const Thread*>> owners;
   };
 
@@ -57,6 +60,7 @@ class RecordingBuilder {
   // By CPU. Switches that name none have an entry for each thread, below zero.
   std::map<std::int64_t, Cpu> cpus_;
   std::unordered_map<const Thread*, Cpu*> last_cpu_;
+  Time sample_reach_ = 0;
   std::vector<std::string> damage_;
 };
 

@@ -189,6 +189,7 @@ class PerfReader {
       (name == "fault" ? recording_.fault_sample : recording_.trigger_sample) = sample;
     } else {
       recording_.samples.push_back(sample);
+      builder_.sampled(sample);
     }
   }
 
