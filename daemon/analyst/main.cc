@@ -35,10 +35,10 @@ Result<std::string> answer(decode::SymbolCache& cache, int file) {
                                      recording));
   if (question.topic() == Question::HISTORY) {
     cache.age();
-    ITRACE_TRY(part, name_stacks(recording, cache, [&](const std::string& exe) {
-                 return std::ranges::count(question.avoided(), exe) == 0 && helper::turn_to(exe);
-               }));
-    return part.SerializeAsString();
+    const auto may_read = [&](const std::string& exe) {
+      return std::ranges::count(question.avoided(), exe) == 0 && helper::turn_to(exe);
+    };
+    return name_stacks(recording, cache, may_read).SerializeAsString();
   }
   if (question.topic() == Question::ALERT) return make_alert(recording);
   if (question.topic() == Question::REDACTION) return make_package(recording);

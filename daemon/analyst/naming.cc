@@ -24,8 +24,8 @@ void describe(const decode::Process& process, v1::Process& out) {
 
 }  // namespace
 
-Result<History::Part> name_stacks(const decode::Recording& recording, decode::SymbolCache& cache,
-                                  const std::function<bool(const std::string&)>& may_read) {
+History::Part name_stacks(const decode::Recording& recording, decode::SymbolCache& cache,
+                          const std::function<bool(const std::string&)>& may_read) {
   struct Work {
     std::vector<const Sample*> samples;
     std::vector<const v1::Details::Wait*> waits;
@@ -38,14 +38,13 @@ Result<History::Part> name_stacks(const decode::Recording& recording, decode::Sy
     if (const decode::Thread* thread = recording.thread_at(wait.tid(), wait.time_ns()))
       work[thread->process].waits.push_back(&wait);
   }
-  ITRACE_TRY(filter, decode::Filter::create(recording));
-  analysis::Inquiry inquiry{recording, filter, false, &cache};
+  analysis::Stacks stacks{recording, false, &cache};
   History::Part part;
   for (const auto& [process, own] : work) {
     History::Program& program = *part.add_programs();
     describe(*process, *program.mutable_process());
     const bool with_stacks = may_read(process->exe);
-    analysis::StackNamer namer{inquiry, analysis::StackNamer::Detail::kFunctions, program};
+    analysis::StackNamer namer{stacks, analysis::StackNamer::Detail::kFunctions, program};
     for (const Sample* sample : own.samples) namer.add(*sample, with_stacks);
     for (const v1::Details::Wait* wait : own.waits) *program.add_waits() = *wait;
   }

@@ -10,8 +10,7 @@
 namespace itrace::analyst {
 
 // Times count from the manifest's trigger. `may_read` is asked before each program's files are.
-Result<v1::History::Part> name_stacks(const decode::Recording& recording,
-                                      decode::SymbolCache& cache,
-                                      const std::function<bool(const std::string& exe)>& may_read);
+v1::History::Part name_stacks(const decode::Recording& recording, decode::SymbolCache& cache,
+                              const std::function<bool(const std::string& exe)>& may_read);
 
 }  // namespace itrace::analyst

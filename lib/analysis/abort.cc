@@ -125,7 +125,7 @@ const char* abort_reason(const std::vector<decode::StackFrame>& frames) {
 }  // namespace
 
 std::string explain_abort(Inquiry& inquiry, const Sample& sample) {
-  const char* found = abort_reason(inquiry.user_stack(sample).frames);
+  const char* found = abort_reason(inquiry.stacks().user_stack(sample).frames);
   std::string reason = found != nullptr ? found : "";
   if (inquiry.is_discreet()) return reason;
   const v1::Details& details = *inquiry.recording().details;

@@ -2,6 +2,7 @@
 // and so on, until a thread was running or waited for something that is no thread.
 #include <set>
 
+#include "lib/analysis/activities.h"
 #include "lib/analysis/delays.h"
 #include "lib/analysis/sections.h"
 #include "lib/analysis/wait_words.h"
@@ -118,15 +119,15 @@ void describe_step(Inquiry& inquiry, const Step& step, bool first, Report::Link&
       return inquiry.schedule().cpu_time(*step.thread, a) <
              inquiry.schedule().cpu_time(*step.thread, b);
     };
-    inquiry.describe_running(
-        *step.thread, *std::max_element(step.spans.begin(), step.spans.end(), busier), activity);
+    describe_running(inquiry, *step.thread,
+                     *std::max_element(step.spans.begin(), step.spans.end(), busier), activity);
     activity.set_cpu_ns(step.running);
     activity.set_duration_ns(step.running != 0 ? step.running : total_of(step.spans));
     if (step.running == 0) activity.set_state("unknown");
     return;
   }
   const Wait& wait = step.delay->example;
-  inquiry.describe_wait(wait, activity);
+  describe_wait(inquiry, wait, activity);
   activity.set_duration_ns(step.delay->total);
   for (const Span span : step.delay->spans)
     activity.set_start_ns(std::min(activity.start_ns(), span.start));
@@ -150,7 +151,8 @@ void describe_step(Inquiry& inquiry, const Step& step, bool first, Report::Link&
     activity.mutable_waited_for()->set_pid(wait.facts().holder_pids(0));
   }
   if (wait.note != nullptr && !wait.note_is_similar && wait.note->waker_sample != nullptr)
-    inquiry.describe_waiting_stack(*wait.note->waker_sample, false, *link.mutable_waker_stack());
+    inquiry.stacks().describe_waiting_stack(*wait.note->waker_sample, false,
+                                            *link.mutable_waker_stack());
 }
 
 void describe_path(Inquiry& inquiry, const Path& path, Report& report) {
@@ -178,7 +180,7 @@ bool has_no_job(Inquiry& inquiry, const Wait& wait) {
          (!wait.note->sample->user_stack.empty() || wait.note->sample->named != nullptr) &&
          !stack.frames.empty() &&
          std::ranges::all_of(stack.frames, [&](const decode::StackFrame& frame) {
-           return inquiry.is_runtime(frame);
+           return inquiry.stacks().is_runtime(frame);
          });
 }
 

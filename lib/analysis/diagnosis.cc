@@ -222,12 +222,13 @@ void add_diagnosis(Inquiry& inquiry, Report& report) {
   add(describe_handler(trigger));
   const Sample* last = handler_sample(inquiry);
   if (last == nullptr) return;
-  decode::Stack stack = inquiry.user_stack(*last);
+  decode::Stack stack = inquiry.stacks().user_stack(*last);
   if (const auto count = frames_of_handler(stack, *recording.fault_sample)) {
     stack.frames.resize(*count);
     stack.end = decode::Stack::End::kComplete;
   }
-  if (!stack.frames.empty()) inquiry.describe_stack(*last, stack, *report.mutable_handler_stack());
+  if (!stack.frames.empty())
+    inquiry.stacks().describe_stack(*last, stack, *report.mutable_handler_stack());
 }
 
 void add_exit_diagnosis(Report& report) {

@@ -122,7 +122,7 @@ void add_losses(const Inquiry& inquiry, Report& report) {
 void add_missing(const Inquiry& inquiry, Report& report) {
   const Recording& recording = inquiry.recording();
   if (report.has_thread()) add_withheld(inquiry, report);
-  for (const std::string& advice : inquiry.advice()) report.add_missing(advice);
+  for (const std::string& advice : inquiry.stacks().advice()) report.add_missing(advice);
   if (recording.redacted)
     report.add_missing(
         "It is redacted: messages, values, the log and the names of files and peers were left "

@@ -125,7 +125,7 @@ class Origin {
 
   std::pair<std::string, std::string> place_of(const Access& access) {
     const decode::StackFrame frame = frame_of(access);
-    const decode::SourceFrame level = inquiry_.levels_of(frame).front();
+    const decode::SourceFrame level = inquiry_.stacks().levels_of(frame).front();
     return {level.function.empty() ? frame.name() : level.function,
             level.line != 0 ? fmt::format(" at {}:{}", base_name(level.file), level.line) : ""};
   }

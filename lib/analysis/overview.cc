@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "lib/analysis/activities.h"
 #include "lib/analysis/sections.h"
 #include "lib/base/cgroup.h"
 #include "lib/base/text.h"
@@ -99,15 +100,15 @@ void add_hottest(Inquiry& inquiry, Span span, const ReportOptions& options, Repo
     const auto more = inquiry.schedule().samples(*thread, span);
     samples.insert(samples.end(), more.begin(), more.end());
   }
-  std::vector<Inquiry::Group> groups = inquiry.group_by_stack(samples, options.progress);
+  std::vector<Stacks::Group> groups = inquiry.stacks().group_by_stack(samples, options.progress);
   keep_best(groups, inquiry, [](const auto& a, const auto& b) { return a.samples > b.samples; });
-  for (const Inquiry::Group& group : groups) {
+  for (const Stacks::Group& group : groups) {
     Report::Activity& out = *report.add_hottest();
     describe(*group.example->thread, *out.mutable_thread());
     out.set_state("running");
     out.set_samples(weight_of(samples));
     out.set_stack_samples(group.samples);
-    inquiry.describe_group(group, *out.mutable_stack());
+    inquiry.stacks().describe_group(group, *out.mutable_stack());
   }
 }
 
@@ -146,7 +147,8 @@ void add_longest_waits(Inquiry& inquiry, Span span, Report& report) {
     return std::pair{a.interest, a.wait.span.length()} >
            std::pair{b.interest, b.wait.span.length()};
   });
-  for (const Entry& entry : entries) inquiry.describe_wait(entry.wait, *report.add_longest_waits());
+  for (const Entry& entry : entries)
+    describe_wait(inquiry, entry.wait, *report.add_longest_waits());
 }
 
 }  // namespace

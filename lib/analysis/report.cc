@@ -5,6 +5,7 @@
 #include <set>
 
 #include "itrace/v1/details.pb.h"
+#include "lib/analysis/activities.h"
 #include "lib/analysis/cause.h"
 #include "lib/analysis/sections.h"
 #include "lib/base/text.h"
@@ -46,10 +47,10 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
     inquiry.concentrate_on(*thread.process);
 
   if (const auto& sample = first_sample(inquiry.recording(), report)) {
-    inquiry.describe_user_stack(*sample, *report.mutable_stack());
+    inquiry.stacks().describe_user_stack(*sample, *report.mutable_stack());
 
   } else if (!options.stack_only) {
-    inquiry.locate(thread, span.end, *report.mutable_stack());
+    locate(inquiry, thread, span.end, *report.mutable_stack());
   }
   if (trigger.kind() == TriggerKind::kCrash) add_diagnosis(inquiry, report);
   if (options.stack_only) return;
@@ -62,7 +63,7 @@ void explain_trigger(Inquiry& inquiry, const Thread& thread, const ReportOptions
   if (trigger.kind() == TriggerKind::kExit) add_exit_diagnosis(report);
   *report.mutable_log() = inquiry.recording().details->log();
   const Focus focus = overran ? Focus::kLongest : Focus::kLatest;
-  inquiry.add_calls(thread, span, focus, report);
+  inquiry.calls().add_calls(thread, span, focus, report);
   add_timeline(inquiry, thread, span, focus, report);
   if (overran) add_time_spent(inquiry, thread, span, report);
   if (overran) add_critical_path(inquiry, thread, span, report);
@@ -99,7 +100,8 @@ void add_busiest_calls(Inquiry& inquiry, Span span, Report& report) {
                    [](const auto& a, const auto& b) { return a.first > b.first; });
   threads.resize(std::min(threads.size(), kAttempts));
   for (const auto& entry : threads) {
-    if (report.calls().empty()) inquiry.add_calls(*entry.second, span, Focus::kLatest, report);
+    if (report.calls().empty())
+      inquiry.calls().add_calls(*entry.second, span, Focus::kLatest, report);
   }
 }
 

@@ -17,7 +17,7 @@ std::string bounded(std::string_view text) { return valid_utf8(text.substr(0, kL
 
 }  // namespace
 
-void StackNamer::add(const Sample& sample, bool with_stack) {
+void StackNamer::add(const decode::Sample& sample, bool with_stack) {
   History::Sample& added = *out_.add_samples();
   added.set_event(sample.event->profile          ? History::Sample::CLOCK
                   : sample.event->name == "wait" ? History::Sample::WAIT
@@ -25,14 +25,14 @@ void StackNamer::add(const Sample& sample, bool with_stack) {
   added.set_tid(sample.thread->tid);
   added.set_cpu(static_cast<std::uint32_t>(sample.cpu));
   added.set_offset_ns(
-      static_cast<std::int64_t>(sample.time - inquiry_.recording().manifest->trigger().time_ns()));
+      static_cast<std::int64_t>(sample.time - stacks_.recording().manifest->trigger().time_ns()));
   if (!out_.thread_names().contains(sample.thread->tid))
     (*out_.mutable_thread_names())[sample.thread->tid] = bounded(sample.thread->name());
   if (!with_stack) return added.set_stack(number_of({}, End::kNotCopied));
-  const decode::Stack& stack = inquiry_.unwinder().unwind(sample);
+  const decode::Stack& stack = stacks_.unwinder().unwind(sample);
   if (detail_ == Detail::kPlaces && !sample.event->profile)
     return added.set_stack(
-        number_of(decode::with_tail_calls(stack.frames, sample, inquiry_.symbols()), stack.end));
+        number_of(decode::with_tail_calls(stack.frames, sample, stacks_.symbols()), stack.end));
   const bool cut = detail_ == Detail::kFunctions && stack.frames.size() > kDeepestStack;
   added.set_stack(cut ? number_of(std::span{stack.frames}.first(kDeepestStack), End::kNotCopied)
                       : number_of(stack.frames, stack.end));
@@ -46,7 +46,7 @@ std::uint32_t StackNamer::number_of(std::span<const StackFrame> frames, End end)
   }
   const bool incomplete = end != End::kComplete && end != End::kOnlyInterpreted;
   const auto [entry, is_new] =
-      stacks_.try_emplace({std::move(numbers), incomplete}, out_.stacks_size());
+      stack_numbers_.try_emplace({std::move(numbers), incomplete}, out_.stacks_size());
   if (is_new) {
     History::Stack& added = *out_.add_stacks();
     added.mutable_frames()->Add(entry->first.first.begin(), entry->first.first.end());
@@ -63,7 +63,7 @@ const StackNamer::Numbers& StackNamer::numbers_of(const StackFrame& frame) {
                exact && frame.tail_call, exact && frame.signal_frame, exact && frame.inferred}];
   if (!numbers.empty()) return numbers;
   std::vector<decode::SourceFrame> levels =
-      has_lines ? inquiry_.levels_of(frame) : std::vector<decode::SourceFrame>(1);
+      has_lines ? stacks_.levels_of(frame) : std::vector<decode::SourceFrame>(1);
   levels.back().function = frame.name();
   History::Frame* added = nullptr;
   for (const decode::SourceFrame& level : levels) {
@@ -80,7 +80,7 @@ const StackNamer::Numbers& StackNamer::numbers_of(const StackFrame& frame) {
 
 void StackNamer::describe_level(const StackFrame& frame, const decode::SourceFrame& level,
                                 History::Frame& out) {
-  const decode::Runtime::Role role = inquiry_.role_of(frame, level);
+  const decode::Runtime::Role role = stacks_.role_of(frame, level);
   out.set_function(bounded(level.function));
   if (frame.file() != nullptr && !frame.kernel) out.set_module(number_of(frame.file()->path()));
   out.set_file(number_of(level.file));
@@ -98,7 +98,7 @@ void StackNamer::describe_place(const StackFrame& frame, History::Frame& out) {
   out.set_inferred(frame.inferred);
   if (frame.kernel || frame.place.segment == nullptr || !frame.place.segment->executable) return;
   out.set_address(frame.address);
-  out.set_build_id(number_of(inquiry_.build_id_of(frame)));
+  out.set_build_id(number_of(stacks_.build_id_of(frame)));
   if (frame.place.symbols == nullptr) return;
   if (const auto linked = frame.place.symbols->linked_address(frame.place.position))
     out.set_file_address(*linked);

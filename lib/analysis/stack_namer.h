@@ -4,7 +4,7 @@
 #include <map>
 
 #include "itrace/v1/history.pb.h"
-#include "lib/analysis/inquiry.h"
+#include "lib/analysis/stacks.h"
 
 namespace itrace::analysis {
 
@@ -18,10 +18,10 @@ class StackNamer {
     kPlaces
   };
 
-  StackNamer(Inquiry& inquiry, Detail detail, v1::History::Program& out)
-      : inquiry_(inquiry), detail_(detail), out_(out) {}
+  StackNamer(Stacks& stacks, Detail detail, v1::History::Program& out)
+      : stacks_(stacks), detail_(detail), out_(out) {}
 
-  void add(const Sample& sample, bool with_stack = true);
+  void add(const decode::Sample& sample, bool with_stack = true);
 
  private:
   using Numbers = std::vector<std::uint32_t>;
@@ -33,12 +33,12 @@ class StackNamer {
                       v1::History::Frame& out);
   void describe_place(const decode::StackFrame& frame, v1::History::Frame& out);
 
-  Inquiry& inquiry_;
+  Stacks& stacks_;
   Detail detail_;
   v1::History::Program& out_;
   std::map<std::string, std::uint32_t> texts_;
   std::map<std::tuple<const void*, std::uint64_t, bool, bool, bool, bool>, Numbers> frames_;
-  std::map<std::pair<Numbers, bool>, std::uint32_t> stacks_;
+  std::map<std::pair<Numbers, bool>, std::uint32_t> stack_numbers_;
 };
 
 }  // namespace itrace::analysis

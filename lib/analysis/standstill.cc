@@ -2,6 +2,7 @@
 #include <map>
 #include <set>
 
+#include "lib/analysis/activities.h"
 #include "lib/analysis/sections.h"
 #include "lib/analysis/wait_words.h"
 
@@ -19,7 +20,7 @@ void describe_note(Inquiry& inquiry, const Thread& thread, const WaitNote& note,
     describe(thread, *out.mutable_thread());
     out.set_state("running");
     out.set_start_ns(facts.time_ns());
-    return inquiry.locate(thread, facts.time_ns(), *out.mutable_stack());
+    return locate(inquiry, thread, facts.time_ns(), *out.mutable_stack());
   }
   const Wait* recorded = inquiry.schedule().wait_at(thread, facts.time_ns());
   Wait wait{{facts.start_ns() != 0 ? facts.start_ns() : facts.time_ns()}, &thread, facts.state()};
@@ -30,7 +31,8 @@ void describe_note(Inquiry& inquiry, const Thread& thread, const WaitNote& note,
   wait.ongoing = true;
   describe_state(inquiry.recording(), wait, out);
   if (note.sample != nullptr)
-    inquiry.describe_waiting_stack(*note.sample, wait.uninterruptible(), *out.mutable_stack());
+    inquiry.stacks().describe_waiting_stack(*note.sample, wait.uninterruptible(),
+                                            *out.mutable_stack());
 }
 
 // For each thread that cannot go on until one other does, that one. The threads were looked at one

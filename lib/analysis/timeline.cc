@@ -1,6 +1,7 @@
 // What one thread did before a trigger, and what the others were doing at it.
 #include <algorithm>
 
+#include "lib/analysis/activities.h"
 #include "lib/analysis/sections.h"
 #include "lib/analysis/wait_words.h"
 
@@ -62,7 +63,7 @@ std::vector<Wait> notable_waits(const Inquiry& inquiry, const Thread& thread, Sp
 // The innermost function that is the program's own.
 const void* own_function(Inquiry& inquiry, const Sample& sample) {
   for (const decode::StackFrame& frame : inquiry.unwinder().unwind_user(sample).frames) {
-    if (!inquiry.is_runtime(frame)) return frame.identity();
+    if (!inquiry.stacks().is_runtime(frame)) return frame.identity();
   }
   return nullptr;
 }
@@ -90,7 +91,7 @@ void add_running(Inquiry& inquiry, const Thread& thread, Span span, bool ends_ti
 
   const auto add_line = [&](Span part) {
     Report::Activity& line = *report.add_timeline();
-    inquiry.describe_running(thread, part, line);
+    describe_running(inquiry, thread, part, line);
     *line.mutable_time_spent() = time_spent(inquiry, thread, part);
     if (is_mostly_unknown(inquiry.schedule(), thread, part)) line.set_state("unknown");
   };
@@ -161,7 +162,7 @@ void describe_thread(Inquiry& inquiry, const Thread& thread, const Run* run, Tim
   const Sample* last = inquiry.last_sample(thread);
   if (last != nullptr && last->time == time && !last->callchain.empty() && out.state() == "unknown")
     out.set_state("blocked");
-  inquiry.locate(thread, time, *out.mutable_stack());
+  locate(inquiry, thread, time, *out.mutable_stack());
 }
 
 }  // namespace
@@ -183,7 +184,7 @@ void add_timeline(Inquiry& inquiry, const Thread& thread, Span span, Focus focus
       add_running(inquiry, thread, between, false, report);
     }
     if (wait.thread != nullptr) {
-      inquiry.describe_wait(wait, *report.add_timeline());
+      describe_wait(inquiry, wait, *report.add_timeline());
     } else {
       describe_unknown(thread, wait.span, *report.add_timeline());
     }

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "itrace/state/pprof.pb.h"
-#include "lib/analysis/inquiry.h"
+#include "lib/analysis/stacks.h"
 #include "lib/base/text.h"
 #include "lib/export/stacks.h"
 #include "lib/export/timeline.h"
@@ -17,7 +17,7 @@ using pprof::Profile;
 
 class ProfileBuilder {
  public:
-  explicit ProfileBuilder(const ExportJob& job) : inquiry_(job.recording, job.filter, false) {
+  explicit ProfileBuilder(const ExportJob& job) : stacks_(job.recording, false) {
     text("");
     const analysis::Span span = span_of(job);
     profile_.set_duration_ns(static_cast<std::int64_t>(span.length()));
@@ -26,7 +26,7 @@ class ProfileBuilder {
           static_cast<std::int64_t>(span.start + static_cast<Time>(*job.recording.wall_offset)));
   }
 
-  Unwinder& unwinder() { return inquiry_.unwinder(); }
+  Unwinder& unwinder() { return stacks_.unwinder(); }
   const Profile& profile() const { return profile_; }
 
   // pprof shows the last unless it is told otherwise.
@@ -79,7 +79,7 @@ class ProfileBuilder {
     made.set_file(text(frame.kernel              ? "[kernel]"
                        : frame.file() != nullptr ? frame.file()->path()
                                                  : "[unknown]"));
-    made.set_build_id(text(inquiry_.build_id_of(frame)));
+    made.set_build_id(text(stacks_.build_id_of(frame)));
     made.set_has_functions(true);
     made.set_has_files(true);
     made.set_has_lines(true);
@@ -105,7 +105,7 @@ class ProfileBuilder {
     Profile::Location& made = *profile_.add_locations();
     made.set_id(entry->second);
     made.set_mapping(mapping(frame));
-    for (SourceFrame level : inquiry_.levels_of(frame)) {
+    for (SourceFrame level : stacks_.levels_of(frame)) {
       if (level.function.empty()) level.function = frame.name();
       Profile::Line& line = *made.add_lines();
       line.set_function(function(level));
@@ -114,7 +114,7 @@ class ProfileBuilder {
     return entry->second;
   }
 
-  analysis::Inquiry inquiry_;
+  analysis::Stacks stacks_;
   Profile profile_;
   std::unordered_map<std::string, std::int64_t> texts_;
   std::map<std::pair<const CodeFile*, bool>, std::uint64_t> mappings_;

@@ -40,14 +40,14 @@ decode::Filter subject_of(const Recording& recording, decode::Filter filter) {
   return filter;
 }
 
-void add_stacks(analysis::Inquiry& inquiry, v1::Redacted& redacted) {
-  const Recording& recording = inquiry.recording();
+void add_stacks(analysis::Stacks& stacks, v1::Redacted& redacted) {
+  const Recording& recording = stacks.recording();
   std::map<const decode::Process*, StackNamer> namers;
   const auto add = [&](const Sample& sample) {
     if (sample.coarse) return;
     const decode::Process* process = sample.thread->process;
     if (!namers.contains(process))
-      namers.try_emplace(process, inquiry, StackNamer::Detail::kPlaces, *redacted.add_programs());
+      namers.try_emplace(process, stacks, StackNamer::Detail::kPlaces, *redacted.add_programs());
     namers.at(process).add(sample);
   };
   for (const auto* samples :
@@ -58,13 +58,13 @@ void add_stacks(analysis::Inquiry& inquiry, v1::Redacted& redacted) {
 }
 
 // The recorded packets are those of whole CPUs.
-Result<> add_traces(const analysis::Inquiry& inquiry, const decode::Filter& subject, unsigned jobs,
+Result<> add_traces(const analysis::Stacks& stacks, const decode::Filter& subject, unsigned jobs,
                     const OpenBundleFile& open, v1::Redacted& redacted) {
-  const Recording& recording = inquiry.recording();
+  const Recording& recording = stacks.recording();
   if (recording.traces.empty()) return {};
   ITRACE_TRY(traces,
              decode::write_thread_traces(
-                 {recording, inquiry.symbols(), subject, {.jobs = jobs, .progress = {}}}, open));
+                 {recording, stacks.symbols(), subject, {.jobs = jobs, .progress = {}}}, open));
   redacted.set_trace_origin_ns(decode::trace_origin(recording));
   for (const decode::ThreadTrace& trace : traces) {
     v1::Redacted::Trace& added = *redacted.add_traces();
@@ -144,9 +144,9 @@ Result<> write_redacted(const Recording& recording, const OpenBundleFile& open,
   v1::Redacted redacted;
   *redacted.mutable_findings() = findings_of(report, caller != nullptr && subject.wants(*caller));
   redacted.set_fault_confirmed(report.has_fault());
-  analysis::Inquiry inquiry{recording, all, false};
-  add_stacks(inquiry, redacted);
-  ITRACE_CHECK(add_traces(inquiry, subject, options.jobs, open, redacted));
+  analysis::Stacks stacks{recording, false};
+  add_stacks(stacks, redacted);
+  ITRACE_CHECK(add_traces(stacks, subject, options.jobs, open, redacted));
   ITRACE_CHECK(write_file(open, kRedactedName, redacted.SerializeAsString()));
   ITRACE_CHECK(copy_public_part<v1::Details>(recording, kDetailsName, open));
   ITRACE_CHECK(copy_public_part<v1::History>(recording, kHistoryName, open));
