@@ -153,10 +153,12 @@ void RecordingBuilder::end_run(Cpu& cpu, Time time, bool switched_out, bool pree
 void RecordingBuilder::switched(const Switch& change) {
   Cpu& cpu = cpus_[change.cpu >= 0 ? change.cpu : -1 - std::int64_t{thread(change.task).index}];
   const auto running = [&](TaskId task) { return cpu.run && cpu.run->thread->tid == task.tid; };
+  const auto ran_unseen = [&](TaskId task) {
+    return cpu.unseen && cpu.unseen->thread->tid == task.tid &&
+           change.time - cpu.unseen->end <= sample_reach_;
+  };
   const auto begin = [&](TaskId task, bool switched_in) {
-    const bool sampled = !switched_in && cpu.unseen && cpu.unseen->thread == &thread(task) &&
-                         change.time - cpu.unseen->end <= sample_reach_;
-    const Time start = sampled ? cpu.unseen->start : change.time;
+    const Time start = !switched_in && ran_unseen(task) ? cpu.unseen->start : change.time;
     // Whoever was thought to be running had left unseen, at some time since it was last seen.
     if (cpu.run) end_run(cpu, cpu.run->end, false, false);
     begin_run(
@@ -167,7 +169,7 @@ void RecordingBuilder::switched(const Switch& change) {
   const std::optional<TaskId> leaving = change.out ? change.task : change.other;
   const std::optional<TaskId> coming = change.out ? change.other : change.task;
   // One switch may be told twice: from either side, and by several events.
-  if (coming && running(*coming)) return;
+  if (coming && running(*coming) && !(leaving && ran_unseen(*leaving))) return;
   if (leaving) {
     // A thread that has exited has no tid any more.
     if (!running(*leaving) && (leaving->tid != -1 || !cpu.run)) begin(*leaving, false);
