@@ -191,8 +191,11 @@ void Tracker::sweep() {
 
 void Tracker::tidy() {
   drain();
-  if (journal_.overgrown()) sweep();
-  if (!storm_ && records_seen_ - tidied_at_ > 10000) {
+  // A quiet machine would otherwise keep a storm's dead processes until thousands more have exited.
+  const bool after_storm = !storm_ && records_seen_ - tidied_at_ > 10000 &&
+                           std::chrono::steady_clock::now() >= next_sweep_;
+  if (journal_.overgrown() || after_storm) sweep();
+  if (after_storm) {
     tidied_at_ = records_seen_;
     std::string{}.swap(unsorted_);
     journal_.release_memory();

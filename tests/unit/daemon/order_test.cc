@@ -127,6 +127,21 @@ TEST_F(TrackerOrder, RecordsOfAllCpusAreAppliedByTime) {
   EXPECT_EQ(name_at(2, 35), "ls");
 }
 
+TEST_F(TrackerOrder, AStormIsForgottenOnceItIsOver) {
+  sideband(0, Records{}.exec(10, 1, "sh"));
+  for (int pid = 2; pid < 6000; ++pid) {
+    const std::uint64_t time = 10 * static_cast<std::uint64_t>(pid);
+    sideband(0, Records{}.fork(time, 1, pid).exit(time + 1, pid));
+    tracker.drain();
+  }
+  ASSERT_GT(tracker.table().counts().second, 0U);
+  EXPECT_TRUE(run_until([&] {
+    tracker.tidy();
+    return tracker.table().counts().second == 0;
+  }));
+  EXPECT_NE(tracker.table().processes().running(1), nullptr);
+}
+
 TEST_F(TrackerOrder, ASuccessorSkipsWhatWasJournalledButNotYetReleased) {
   sideband(0, Records{}.exec(10, 1, "sh").fork(20, 1, 2));
   tracker.drain();
