@@ -180,7 +180,8 @@ void Tracker::sweep() {
   const auto began = std::chrono::steady_clock::now();
   Mentions mentions;
   for (const Group* group : rings_.groups()) {
-    if (group->is_source()) add_mentions(*group, mentions);
+    // A runtime's stack is of no use without its sample, and its ring can last for hours longer.
+    if (group->is_source() && group->kind() != GroupKind::kRuntimes) add_mentions(*group, mentions);
   }
   forgetting(mentions);
   table_.sweep(mentions, clock_.now() - kNoticeDelay);

@@ -13,7 +13,7 @@ import runtimes
 from awkward import ready, report
 from harness import PROGRAMS, run, wait_for
 from runtimes import calls, crash, installed, sampled, show
-from subjects import launch, triggered
+from subjects import build, finish, launch, triggered
 
 CONFIG = runtimes.CONFIG
 pytestmark = pytest.mark.usefixtures("own_cgroup")
@@ -70,6 +70,25 @@ def test_names_outlast_a_ring_that_has_wrapped(start_daemon):
                if each["source"] == "runtimes" and each["cpu"] == 0]
     stacks = [stack for stack, _ in python_stacks(snapshot) if stack]
     assert ring["wrapped"] and stacks and not any("[python]" in stack for stack in stacks)
+
+
+def test_a_dead_process_goes_with_its_samples_though_its_stacks_remain(start_daemon, scratch):
+    def stacks_of(pid):
+        coverage = daemon.snapshot(f"pid={pid}")["coverage"]
+        return sum(int(ring["records"]) for ring in coverage if ring["source"] == "runtimes")
+
+    stormer = build(scratch, "storm", flags=["-static"])
+    daemon = start_daemon('sampling = { buffer_per_cpu = "64K", cpus = "0" }\n'
+                          + "".join(f"{part}.enabled = false\n"
+                                    for part in ("scheduler", "waits", "history")))
+    with ready("taskset", "-c", "0", python(), SHOP, "busy") as process:
+        wait_for(lambda: stacks_of(process.pid), "its stacks")
+
+    def is_forgotten():
+        finish("taskset", "-c", "0", stormer, "storm", 3000)
+        return stacks_of(process.pid) == 0
+
+    wait_for(is_forgotten, "it to be forgotten")
 
 
 @every_version

@@ -32,6 +32,7 @@ class Runtimes final : public Source {
         const Origin origin = origin_of(record);
         const auto parts = parse_sample(attr, record);
         if (!parts || !RuntimeStacks::is_stack(parts->raw) || origin.time < builder.cutoff() ||
+            builder.input.processes.at(origin.pid, origin.time) == nullptr ||
             builder.selector.at(origin.pid, origin.tid, origin.time) != Selector::Verdict::kKeep ||
             builder.guard.objection_at(
                 origin, Dumpable{load<runtime_stack>(parts->raw, 0).dumpable}) != nullptr)
