@@ -86,7 +86,8 @@ def test_a_dead_process_goes_with_its_samples_though_its_stacks_remain(start_dae
 
     def is_forgotten():
         finish("taskset", "-c", "0", stormer, "storm", 3000)
-        return stacks_of(process.pid) == 0
+        asked = daemon.ctl("snapshot", f"pid={process.pid}", check=False)
+        return "no running or recorded process matches" in asked.stderr
 
     wait_for(is_forgotten, "it to be forgotten")
 
