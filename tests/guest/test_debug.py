@@ -14,8 +14,8 @@ CAUSE, CRASH = (next(number for number, line in enumerate(SOURCE, 1) if f"// The
                 for what in ("cause", "crash"))
 
 
-def crash(guest, itraced, command):
-    itraced.start()
+def crash(guest, itraced, command, config=""):
+    itraced.start(config)
     return itraced.await_triggered(int(guest.run(command, check=False).stdout.split()[0]))
 
 
@@ -93,7 +93,9 @@ def test_a_store_stops_though_no_value_is_known(guest, itraced):
 
 def test_a_gap_stops_once(guest, itraced):
     knob = "/sys/module/pt_model/parameters/overflow_after"
-    snapshot = crash(guest, itraced, f"echo 8000 > {knob}; /opt/workloads/sessions-O0")
+    # A sample that fell before the gap would give the registers back, and with them the callers.
+    snapshot = crash(guest, itraced, f"echo 8000 > {knob}; /opt/workloads/sessions-O0",
+                     "sampling.enabled = false")
     first, _, calls, second = debug(snapshot, "reverse-continue", "reverse-stepi", "bt",
                                     "reverse-continue")
     assert "a gap here (overflow" in first and "begins here" in second
