@@ -17,6 +17,8 @@ from subjects import finish, samples, triggered
 SECRET = b"secret-on-the-stack"
 # With 2, the kernel dumps those that changed their user for root. The guest's tests cover that.
 NEVER_SUID = Path("/proc/sys/fs/suid_dumpable").read_text().strip() == "0"
+# The search for leaks needs ptrace itself.
+STRACE = ["strace", "-E", "LSAN_OPTIONS=detect_leaks=0"]
 
 
 def stored(snapshot):
@@ -115,7 +117,7 @@ def test_root_parses_programs_as_nobody(start_daemon, scratch, command):
     run("objcopy", "--only-keep-debug", program, debug / "awkward.debug")
     run("objcopy", "--strip-all", f"--add-gnu-debuglink={debug}/awkward.debug", program)
     crash = triggered(daemon, finish(program, "plain", "crash"))
-    text = run("strace", "-y", "-o", scratch / "calls", "-e", "trace=setresuid,mmap,pread64",
+    text = run(*STRACE, "-y", "-o", scratch / "calls", "-e", "trace=setresuid,mmap,pread64",
                BIN / "itracectl", *command, crash["path"], cwd=debug).stdout
     before, after = (scratch / "calls").read_text().split("setresuid(65534, 65534, 65534)")
     assert "/buildid/" not in before and "/buildid/" in after
@@ -128,7 +130,7 @@ def test_a_trace_whose_code_only_root_can_open_is_not_read_piece_by_piece(scratc
     data.trace(1, forge.psb(6000, program.again) + program.laps(2000), offset=4096)
     source = forge.snapshot(scratch / "snapshot", data, program)
     source.chmod(0o700)
-    text = run("strace", "-f", "-o", scratch / "calls", BIN / "itracectl", "export", source,
+    text = run(*STRACE, "-f", "-o", scratch / "calls", BIN / "itracectl", "export", source,
                "--format=calls").stdout
     assert text.count("call inner") >= 2000
     assert (scratch / "calls").read_text().count("/elf") < 50
