@@ -152,6 +152,7 @@ Testimony::Past make_excerpt(const Segments& segments, const PastWanted& wanted)
       start = static_cast<std::int64_t>(part.end_ns()) + part.wall_offset_ns();
       return false;
     }
+    if (wanted.lacks_the_newest && history.parts().empty()) part.set_thinned(true);
     *history.add_parts() = std::move(part);
     return true;
   });

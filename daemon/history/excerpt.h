@@ -12,7 +12,8 @@ namespace itrace {
 struct PastWanted {
   std::int64_t from_ns = 0;
   std::int64_t to_ns = 0;
-  bool ends_early = false;  // Before the rings were copied.
+  bool ends_early = false;        // Before the rings were copied.
+  bool lacks_the_newest = false;  // The analyst still has it.
   std::string boot_id;
   std::int64_t wall_offset_ns = 0;  // Of perf's clock.
   // For each CPU, perf's time from which the rings have all its samples, and all its waits.

@@ -24,6 +24,10 @@ constexpr std::uint64_t kIdleNs = 10 * kSecond;
 constexpr int kMostInFlight = 2;
 constexpr std::uint32_t kMostThinning = 256;
 constexpr std::uint64_t kBeforeACrashNs = 300 * kSecond;
+// The analyst may first have to read a large program's symbols. But a trigger's snapshot should be
+// on the disk within 2 s, on an overloaded machine too.
+constexpr Duration kPatience = 2s;
+constexpr Duration kPatienceOfATrigger = 1500ms;
 
 // The analyst counts from the batch's end. The first batch has what the rings held before it.
 void date(v1::History::Part& part, const v1::History::Part& facts) {
@@ -202,28 +206,41 @@ void LongHistory::close_batch() {
       }));
 }
 
+void LongHistory::send_if_due() {
+  if (in_flight_ >= kMostInFlight || !std::exchange(flush_is_due_, false)) return;
+  if (!config_.enabled || !is_open_) return;
+  gather();
+  close_batch();
+}
+
 void LongHistory::on_written(const Result<>& outcome) {
   const std::string problem =
       outcome ? "" : "the long history is not being written: " + outcome.error().describe();
   if (!outcome && problem_.empty()) log::warn("{}", problem);
   problem_ = problem;
   lost_a_batch_ |= !outcome;
-  if (--in_flight_ != 0) return;
-  for (const Waiter& waiter : std::exchange(waiters_, {})) waiter.go_on();
+  --in_flight_;
+  send_if_due();
+  std::vector<Flushed> served;
+  waiters_.remove_if([&](Waiter& waiter) {
+    if (--waiter.batches != 0 && in_flight_ != 0) return false;
+    served.push_back(std::move(waiter.go_on));
+    return true;
+  });
+  for (const Flushed& go_on : served) go_on(true);
 }
 
-void LongHistory::flush(Duration patience, const Task& then) {
-  if (config_.enabled && is_open_ && in_flight_ < kMostInFlight) {
-    gather();
-    close_batch();
-  }
-  if (in_flight_ == 0) return then();
+void LongHistory::flush(Duration patience, const Flushed& then) {
+  flush_is_due_ = true;
+  send_if_due();
+  if (in_flight_ == 0) return then(true);
   const auto waiter = waiters_.emplace(waiters_.end(), means_.loop);
   waiter->go_on = then;
+  waiter->batches = in_flight_ + static_cast<int>(flush_is_due_);
   waiter->patience.start(patience, [this, waiter] {
-    const Task go_on = waiter->go_on;
+    const Flushed go_on = waiter->go_on;
     waiters_.erase(waiter);
-    go_on();
+    go_on(false);
   });
 }
 
@@ -266,7 +283,9 @@ std::optional<PastWanted> LongHistory::wanted_by(const Job& job) const {
 void LongHistory::testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) {
   const std::optional<PastWanted> wanted = wanted_by(summons.job);
   if (!wanted) return done();
-  const Task read = [this, wanted = *wanted, testimony = std::move(testimony), done] {
+  const Flushed read = [this, wanted = *wanted, testimony = std::move(testimony),
+                        done](bool in_time) mutable {
+    wanted.lacks_the_newest = !in_time && !wanted.ends_early;
     const bool posted = reader_.try_post([this, wanted, testimony, done] {
       to_loop_([testimony, done, past = make_excerpt(segments_, wanted)]() mutable {
         testimony->past = std::move(past);
@@ -275,7 +294,7 @@ void LongHistory::testify(const Summons& summons, std::shared_ptr<Testimony> tes
     });
     if (!posted) done();
   };
-  flush(summons.job.triggered() ? 300ms : 2000ms, read);
+  flush(summons.job.triggered() ? kPatienceOfATrigger : kPatience, read);
 }
 
 void LongHistory::describe(v1::HistoryStatus& status) const {

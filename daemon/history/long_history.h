@@ -37,7 +37,8 @@ class LongHistory final : public Witness {
 
   void configure(const HistoryConfig& config);
   // Calls `then` once all that the rings have is on the disk, or after so long.
-  void flush(Duration patience, const Task& then);
+  using Flushed = std::function<void(bool in_time)>;
+  void flush(Duration patience, const Flushed& then);
   void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override;
   void describe(v1::HistoryStatus& status) const;
   // Why it is not being written, or empty.
@@ -47,7 +48,8 @@ class LongHistory final : public Witness {
   struct Waiter {
     explicit Waiter(Loop& loop) : patience(loop) {}
     Timer patience;
-    Task go_on;
+    Flushed go_on;
+    int batches = 0;  // That it still waits for. They are written in order.
   };
 
   void tick();
@@ -58,6 +60,7 @@ class LongHistory final : public Witness {
   void close_batch();
   std::shared_ptr<SnapshotInput> make_input(Harvest::Batch batch,
                                             const v1::ClockAnchor& clock) const;
+  void send_if_due();
   void on_written(const Result<>& outcome);
   std::optional<PastWanted> wanted_by(const Job& job) const;
 
@@ -74,6 +77,7 @@ class LongHistory final : public Witness {
   std::uint32_t thinning_ = 1;
   bool lost_a_batch_ = false;
   bool is_open_ = false;
+  bool flush_is_due_ = false;  // One found no room for the open batch.
   int in_flight_ = 0;
   CodeHandle vdso_;
   CodeHandle kernel_;

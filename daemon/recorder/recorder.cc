@@ -215,7 +215,7 @@ void Recorder::inspect(bool thorough) {
 }
 
 void Recorder::finish_work(const Task& then) {
-  const Task done = [this, then] { history_->flush(2s, then); };
+  const Task done = [this, then] { history_->flush(2s, [then](bool /*in_time*/) { then(); }); };
   sequence_.run();
   if (jobs_.idle()) return done();
   jobs_.finished.listen([this, done](const auto&...) {

@@ -1,5 +1,6 @@
 """The long history: what the rings have long forgotten."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -174,6 +175,42 @@ def test_an_analyst_that_fails_costs_no_history(start_daemon, scratch, fate):
     toil(program, 1)
     wait_for(lambda: weight_in(daemon.snapshot("--last", "5min"), "work_of_meanwhile") > 400,
              "the history")
+
+
+@contextlib.contextmanager
+def crash_past_a_stopped_analyst(daemon, program):
+    """The history has the program's start and the rings its end, but the rest is unwritten."""
+    with launch(program, 2, "crash") as process:
+        time.sleep(0.5)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            daemon.snapshot("--last", "1min")
+            wait_for(lambda: int(daemon.status()["history"]["size_bytes"]), "its start on the disk")
+            (analyst,) = analysts(daemon)
+            os.kill(analyst, signal.SIGSTOP)
+        finally:
+            process.send_signal(signal.SIGCONT)
+        try:
+            process.wait(120)
+            yield process.pid
+        finally:
+            os.kill(analyst, signal.SIGCONT)
+
+
+def test_a_crash_waits_for_a_slow_analyst(start_daemon, scratch):
+    program = worker(scratch, "late")
+    daemon = start_daemon(CONFIG)
+    with crash_past_a_stopped_analyst(daemon, program) as pid:
+        time.sleep(0.5)
+    assert 800 <= weight_in(triggered(daemon, pid), "work_of_late") <= 1200
+
+
+def test_a_crash_that_could_not_wait_says_so(start_daemon, scratch):
+    program = worker(scratch, "late")
+    daemon = start_daemon(CONFIG)
+    with crash_past_a_stopped_analyst(daemon, program) as pid:
+        snapshot = triggered(daemon, pid)
+    assert "as the analyst was behind" in " ".join(report(snapshot)["missing"])
 
 
 def test_it_is_bounded_by_age_and_can_be_turned_off(start_daemon, scratch):
