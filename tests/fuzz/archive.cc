@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
+#include <cstdlib>
+
 #include "lib/base/folder.h"
 #include "lib/base/scratch.h"
 #include "lib/recording/readers/snapshot_reader.h"

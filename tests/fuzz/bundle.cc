@@ -1,5 +1,7 @@
 // The input is a bundle's description and its files "trace", "switches" and "program", with
 // kSeparator between them.
+#include <cstdlib>
+
 #include "lib/base/fd.h"
 #include "lib/base/scratch.h"
 #include "lib/recording/readers/bundle_reader.h"

@@ -1,6 +1,8 @@
 // The input is what gdb sends, about the seeds' snapshot.
 #include <sys/socket.h>
 
+#include <cstdlib>
+
 #include "lib/base/fd.h"
 #include "lib/debugger/server.h"
 #include "tests/fuzz/seed_snapshot.h"

@@ -1,6 +1,8 @@
 // The input is a .gopclntab, which stands for all the rest of its program too.
 #include "lib/runtimes/go/table.h"
 
+#include <cstdlib>
+
 namespace itrace::decode {
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.

@@ -1,4 +1,6 @@
 // The input is a jitdump, and then a perf map.
+#include <cstdlib>
+
 #include "lib/runtimes/jit/code_log.h"
 #include "lib/runtimes/jit/engines.h"
 

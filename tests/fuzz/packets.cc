@@ -1,4 +1,6 @@
 // The input is a thread's Intel PT packets, for the seeds' program.
+#include <cstdlib>
+
 #include "tests/fuzz/exercise.h"
 #include "tests/fuzz/seed_snapshot.h"
 
