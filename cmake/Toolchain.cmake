@@ -23,8 +23,9 @@ if(ITRACE_SANITIZE)
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${ITRACE_SANITIZE})
   if(ITRACE_SANITIZE MATCHES thread)
-    # Protobuf's headers would give maps another layout than the system's library has.
-    add_compile_options(-U__SANITIZE_THREAD__)
+    # Protobuf's headers would give maps another layout than the system's library has. libstdc++
+    # must still know: TSan takes its fast release of a shared_ptr for a race.
+    add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
   endif()
   if(NOT ITRACE_SANITIZE MATCHES fuzzer)
     if(ITRACE_SANITIZE MATCHES undefined)
