@@ -13,7 +13,7 @@ import pytest
 from analysts import analysts
 from awkward import ready, report
 from exports import export
-from harness import PROGRAMS, compile_program, perf_script, run, wait_for
+from harness import PROGRAMS, SANITIZE, compile_program, perf_script, run, wait_for
 from runtimes import sampled, show
 from subjects import launch, triggered
 
@@ -177,6 +177,10 @@ def test_an_analyst_that_fails_costs_no_history(start_daemon, scratch, fate):
              "the history")
 
 
+needs_one_analyst = pytest.mark.skipif(
+    "-fsanitize=thread" in SANITIZE, reason="this sanitizer's memory gets each analyst replaced")
+
+
 @contextlib.contextmanager
 def crash_past_a_stopped_analyst(daemon, program):
     """The history has the program's start and the rings its end, but the rest is unwritten."""
@@ -197,6 +201,7 @@ def crash_past_a_stopped_analyst(daemon, program):
             os.kill(analyst, signal.SIGCONT)
 
 
+@needs_one_analyst
 def test_a_crash_waits_for_a_slow_analyst(start_daemon, scratch):
     program = worker(scratch, "late")
     daemon = start_daemon(CONFIG)
@@ -205,6 +210,7 @@ def test_a_crash_waits_for_a_slow_analyst(start_daemon, scratch):
     assert 800 <= weight_in(triggered(daemon, pid), "work_of_late") <= 1200
 
 
+@needs_one_analyst
 def test_a_crash_that_could_not_wait_says_so(start_daemon, scratch):
     program = worker(scratch, "late")
     daemon = start_daemon(CONFIG)
