@@ -32,12 +32,13 @@ class LongHistory final : public Witness {
     std::vector<const HistoryPart*> sources;
   };
 
+  using Flushed = std::function<void(bool in_time)>;
+
   explicit LongHistory(Means means);
   ~LongHistory() override { unwinding_.analyst().cancel(); }
 
   void configure(const HistoryConfig& config);
   // Calls `then` once all that the rings have is on the disk, or after so long.
-  using Flushed = std::function<void(bool in_time)>;
   void flush(Duration patience, const Flushed& then);
   void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override;
   void describe(v1::HistoryStatus& status) const;
