@@ -103,8 +103,8 @@ PrivacyGuard::Cleared PrivacyGuard::clear(const perf_event_attr& attr, Bytes rec
   if (process != nullptr)
     kept = std::min(kept, dump_rule_.room_above(*process, origin.tid, origin.time, state.sp()));
   if (kept == parts.stack.size()) return {{origin.time, record}};
-  return {{origin.time, record, static_cast<std::uint32_t>(parts.stack_field),
-           static_cast<std::uint32_t>(kept)}};
+  return {{origin.time, record, static_cast<std::uint16_t>(parts.stack_field),
+           static_cast<std::uint16_t>(kept)}};
 }
 
 }  // namespace itrace

@@ -57,12 +57,23 @@ std::string thread_label(const Thread& thread, Time time) {
   return name.empty() ? fmt::format(":{}", thread.tid) : printable(name);
 }
 
+// Samples lie pages apart, so unwinding one would begin with a wait for each line of memory.
+void prefetch(const Sample& sample) {
+  constexpr std::size_t kLine = 64;
+  constexpr std::size_t kUsualStack = 1024;
+  for (const Bytes bytes : {sample.user_registers, sample.user_stack}) {
+    for (std::size_t at = 0; at < std::min(bytes.size(), kUsualStack); at += kLine)
+      __builtin_prefetch(&bytes[at]);
+  }
+}
+
 void fold_samples(const Recording& recording, const SymbolIndex& symbols, const Filter& filter,
                   const SampleChoice& choice, const FlowOptions& options, StackTree& tree) {
   Unwinder unwinder{symbols};
   std::size_t done = 0;
   for (const Sample& sample : recording.samples) {
-    if (options.progress && ++done % kSamplesPerReport == 0) {
+    if (++done < recording.samples.size()) prefetch(recording.samples[done]);
+    if (options.progress && done % kSamplesPerReport == 0) {
       options.progress(done, recording.samples.size());
     }
     if (!choice.takes(sample) || !filter.wants(sample)) continue;

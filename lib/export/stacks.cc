@@ -19,7 +19,14 @@ StackTree::Index StackTree::child(Index parent, Index name) {
 
 StackTree::Index StackTree::descend(Index node, const Stack& stack) {
   for (auto frame = stack.frames.rbegin(); frame != stack.frames.rend(); ++frame) {
-    node = child(node, name(frame->identity(), [&] { return frame->name(); }));
+    const void* identity = frame->identity();
+    // Most frames call what they called the last time.
+    if (nodes_[node].last_child == kRoot || nodes_[node].last_callee != identity) {
+      const Index next = child(node, name(identity, [&] { return frame->name(); }));
+      nodes_[node].last_callee = identity;
+      nodes_[node].last_child = next;
+    }
+    node = nodes_[node].last_child;
     // Go inlines most small functions, and says so in a table that is far quicker to read than
     // DWARF.
     if (frame->function == nullptr || frame->function->language != "go") continue;

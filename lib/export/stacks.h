@@ -19,6 +19,9 @@ class StackTree {
     Index parent = kRoot;
     Index name = 0;
     std::uint64_t weight = 0;
+    // Where descend() last went from here.
+    const void* last_callee = nullptr;
+    Index last_child = kRoot;
   };
 
   // `make_name` is called only for an identity that is new.

@@ -154,6 +154,9 @@ std::string for_each_record(Bytes records, const std::function<bool(const PerfRe
     }
     PerfRecord record = PerfRecord::at(records.data());
     records = records.subspan(header.size);
+    // Samples are large and mostly of one size, so a later header is likely there.
+    if (const std::size_t ahead = std::size_t{3} * header.size; ahead < records.size())
+      __builtin_prefetch(&records[ahead]);
 
     std::uint64_t extra = 0;
     if (record.type == kRecordAuxtrace) extra = load<std::uint64_t>(record.body, 0);

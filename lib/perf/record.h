@@ -219,13 +219,13 @@ std::size_t compacted_size(std::size_t stack_field, std::size_t stack_size);
 // The stack must be the last field, and `out` at least as long as the result.
 std::size_t compact_sample(Bytes record, const SampleParts& parts, MutableBytes out);
 
-// A record on its way into a file.
+// A record on its way into a file. Places in it have 16 bits, as its size has.
 struct TimedRecord {
   std::uint64_t time_ns = 0;
   Bytes bytes;
   // For a sample that is to be written with less of its stack: see SampleParts. Otherwise zero.
-  std::uint32_t stack_field = 0;
-  std::uint32_t stack_kept = 0;
+  std::uint16_t stack_field = 0;
+  std::uint16_t stack_kept = 0;
 
   // Likewise for one that is to be written without the end of its call chain.
   std::uint16_t callchain_field = 0;

@@ -40,6 +40,19 @@ bool has_debug_frame(Elf* elf) {
   return false;
 }
 
+// gold and mold put .eh_frame before its index. libdw then misses the index, and reads every entry
+// of the table, unless the sections have no names.
+void open_unwind_table_by_segment(Dwfl_Module* module, Elf* elf) {
+  GElf_Ehdr named{};
+  if (gelf_getehdr(elf, &named) == nullptr) return;
+  GElf_Ehdr nameless = named;
+  nameless.e_shstrndx = SHN_UNDEF;
+  gelf_update_ehdr(elf, &nameless);  // libdwfl's mapping is private.
+  Dwarf_Addr bias = 0;
+  dwfl_module_eh_cfi(module, &bias);
+  gelf_update_ehdr(elf, &named);
+}
+
 std::vector<DwarfOp> copy_expression(const Dwarf_Op* ops, std::size_t count) {
   std::vector<DwarfOp> copy;
   for (const Dwarf_Op& op : std::span{ops, count}) copy.push_back({op.atom, op.number, op.number2});
@@ -148,6 +161,9 @@ Result<std::unique_ptr<ElfModule>> ElfModule::open(UniqueFd fd, std::string mapp
     if (segment.p_type == PT_LOAD) self->segments_.push_back(segment);
     if (segment.p_type == PT_GNU_EH_FRAME) self->unwind_index_ = segment.p_vaddr;
   }
+  // The index has the distance to its table in its second word.
+  if (self->unwind_index_ != 0 && load<std::int32_t>(self->bytes_at(self->unwind_index_), 4) < 0)
+    open_unwind_table_by_segment(self->module_, self->elf_);
   return self;
 }
 

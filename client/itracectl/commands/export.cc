@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <list>
 
 #include "client/itracectl/commands/commands.h"
 #include "client/itracectl/commands/export_target.h"
@@ -123,7 +124,10 @@ Result<int> run_export(const Invocation& call) {
   }
   warn_of_omissions(call, format, reading);
 
-  const decode::SymbolIndex symbols{*reading.recording, decode::make_runtimes(*reading.recording)};
+  // Left to the process's end: freeing its caches piece by piece would add a tenth to the time.
+  static auto& never_freed = *new std::list<decode::SymbolIndex>;
+  const decode::SymbolIndex& symbols =
+      never_freed.emplace_back(*reading.recording, decode::make_runtimes(*reading.recording));
   ExportJob job{*reading.recording, symbols, reading.filter, {}};
   ITRACE_CHECK(check_contents(call, format, job));
   job.options.jobs = jobs;
