@@ -138,15 +138,17 @@ const std::vector<Wait>& Schedule::all_waits(const Thread& thread) const {
     log_.split(thread, nullptr, runs.front(), {complete_.start, runs.front()->start}, parts);
   for (std::size_t index = 0; index < runs.size(); ++index) {
     const Run* next = index + 1 < runs.size() ? runs[index + 1] : nullptr;
-    const bool ends_properly = next != nullptr ? next->switched_in : thread.end == decode::kForever;
+    const bool vanishes = next == nullptr && thread.end != decode::kForever;
     const Span whole{runs[index]->end, next != nullptr ? next->start : decode::kForever};
-    if (!runs[index]->switched_out || !ends_properly || whole.end <= complete_.start) continue;
+    if (!runs[index]->switched_out || vanishes || whole.end <= complete_.start) continue;
     // It may have run meanwhile on a CPU whose ring has wrapped.
     const bool cut = whole.start < complete_.start;
     const std::size_t first = parts.size();
     log_.split(thread, runs[index], next, {std::max(whole.start, complete_.start), whole.end},
                parts);
     parts[first].began_earlier = cut;
+    // Where the switch back is missing, only a waking says when any of this ended.
+    if (next != nullptr && !next->switched_in) parts.resize(first + (parts[first].waking ? 1 : 0));
   }
   std::vector<Wait>& waits = known.emplace();
   for (const Wait& part : parts) add_recorded_parts(part, waits);

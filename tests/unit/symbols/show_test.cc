@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 
+#include "itrace/v1/snapshot.pb.h"
 #include "lib/analysis/call_tree.h"
 #include "lib/analysis/cut_off.h"
 #include "lib/analysis/schedule.h"
@@ -136,6 +137,35 @@ TEST(Schedule, AWaitNeedsBothItsSwitchesAndARecordOfWhatLayBetween) {
             (wait.ongoing ? "+" : " ");
   }
   EXPECT_EQ(text, "30-50 310-900+");
+}
+
+TEST(Schedule, AWakingEndsAWaitWhoseSwitchBackIsMissing) {
+  decode::Recording recording;
+  const Thread& thread = recording.threads.emplace_back();
+  recording.threads_by_tid[thread.tid] = {&thread};
+  recording.end = 1000;
+  recording.runs = {{10, 20, &thread, 0, true, true, false},
+                    {500, 510, &thread, 0, false, true, false},
+                    {900, 1000, &thread, 0, false, false, false}};
+  const auto manifest = std::make_shared<v1::Snapshot>();
+  v1::Coverage& ring = *manifest->add_coverage();
+  ring.set_source("scheduler");
+  ring.set_start_ns(1);
+  recording.manifest = manifest;
+  const auto details = std::make_shared<Details>();
+  Details::Wakings& wakings = *details->mutable_wakings();
+  wakings.add_time_ns(400);
+  wakings.add_tid(thread.tid);
+  wakings.add_cause(Details::THREAD);
+  wakings.add_waker_pid(7);
+  wakings.add_waker_tid(7);
+  wakings.add_place(0);
+  recording.details = details;
+
+  const auto waits = Schedule{recording}.waits(thread, {10, 1000});
+  ASSERT_EQ(waits.size(), 1U);
+  EXPECT_EQ(std::pair(waits[0].span.start, waits[0].span.end), std::pair(Time{20}, Time{400}));
+  EXPECT_EQ(waits[0].waking.value_or(Waking{}).tid, 7);
 }
 
 TEST(Schedule, NothingIsClaimedOfAPauseInsideAWait) {
