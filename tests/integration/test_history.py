@@ -198,7 +198,8 @@ def crash_past_a_stopped_analyst(daemon, program):
             process.wait(120)
             yield process.pid
         finally:
-            os.kill(analyst, signal.SIGCONT)
+            with contextlib.suppress(ProcessLookupError):  # The daemon ends one that hangs.
+                os.kill(analyst, signal.SIGCONT)
 
 
 @needs_one_analyst

@@ -160,8 +160,9 @@ def test_the_analyst_has_no_privilege(start_daemon, scratch):
     assert Path(f"/proc/{pid}/mem").stat().st_uid == 0  # Others of its user cannot read it.
     if not shutil.which("gdb"):
         pytest.skip("gdb is not installed")
+    clone = f"syscall(56, {signal.SIGCHLD:d}, 0L)"  # TSan has a fork() of its own.
     tried = run("gdb", "-q", "-batch", "-p", pid, "-ex", "p (int)socket(2, 1, 0)",
-                "-ex", 'p (int)open64("/etc/passwd", 0)', "-ex", "p (int)fork()").stdout
+                "-ex", 'p (int)open64("/etc/passwd", 0)', "-ex", f"p (int){clone}").stdout
     assert tried.count("= -1") == 3
 
 
