@@ -84,27 +84,46 @@ class Libipt {
   }
 
   std::uint64_t count(Bytes trace) {
-    const pt_config config = make_pt_config(setup_, trace);
-    const std::unique_ptr<pt_block_decoder, void (*)(pt_block_decoder*)> decoder{
-        pt_blk_alloc_decoder(&config), pt_blk_free_decoder};
-    pt_blk_set_image(decoder.get(), image_.get());
+    const BlockDecoder decoder = decode_blocks(trace);
     std::uint64_t total = 0;
     for (int status = 0; (status = pt_blk_sync_forward(decoder.get())) != -pte_eos;) {
-      while (status >= 0) {
-        if ((status & pts_event_pending) != 0) {
-          pt_event event;
-          status = pt_blk_event(decoder.get(), &event, sizeof(event));
-        } else {
-          pt_block block;
-          status = pt_blk_next(decoder.get(), &block, sizeof(block));
-          total += block.ninsn;
-        }
-      }
+      while (status >= 0) status = step(decoder.get(), status, total);
     }
     return total;
   }
 
+  // How many of the first `most` instructions have packets that fit. Since version 2.1, list()
+  // takes a TIP from behind a further TNT. No CPU defers one so far, and the block decoder refuses
+  // it.
+  std::uint64_t fitting(Bytes trace, std::uint64_t most) {
+    const BlockDecoder decoder = decode_blocks(trace);
+    std::uint64_t total = 0;
+    int status = pt_blk_sync_set(decoder.get(), 0);
+    while (status >= 0 && total < most) status = step(decoder.get(), status, total);
+    return status == -pte_bad_query ? std::min(total, most) : most;
+  }
+
  private:
+  using BlockDecoder = std::unique_ptr<pt_block_decoder, void (*)(pt_block_decoder*)>;
+
+  BlockDecoder decode_blocks(Bytes trace) {
+    const pt_config config = make_pt_config(setup_, trace);
+    BlockDecoder decoder{pt_blk_alloc_decoder(&config), pt_blk_free_decoder};
+    pt_blk_set_image(decoder.get(), image_.get());
+    return decoder;
+  }
+
+  static int step(pt_block_decoder* decoder, int status, std::uint64_t& total) {
+    if ((status & pts_event_pending) != 0) {
+      pt_event event;
+      return pt_blk_event(decoder, &event, sizeof(event));
+    }
+    pt_block block;
+    status = pt_blk_next(decoder, &block, sizeof(block));
+    total += block.ninsn;
+    return status;
+  }
+
   const TraceSetup& setup_;
   std::unique_ptr<pt_image_section_cache, void (*)(pt_image_section_cache*)> sections_{
       pt_iscache_alloc(nullptr), pt_iscache_free};
@@ -186,6 +205,7 @@ void compare(Recording& recording, unsigned mutations) {
     const bool is_exact =
         is_whole && round + 1 < chunks.size() && chunks[round + 1].stream == chunk.stream;
     if (!is_exact) theirs.resize(proved);
+    if (round >= chunks.size()) theirs.resize(judge.fitting(trace, theirs.size()));
     if (const auto end = end_of_agreement(ours, in_64_bits);
         round >= chunks.size() && end && *end < theirs.size()) {
       theirs.resize(*end);
