@@ -150,7 +150,8 @@ def held_by_both(guest):
     return guest.run(f"""cat {PT_EVENTS}
         for unit in itraced itraced-keeper; do
           cd /proc/$(systemctl show -P MainPID $unit)
-          ls -l fd | grep -c -e perf_event -e memfd:itrace; grep -c perf_event maps
+          # ls fails if some other descriptor is closed meanwhile.
+          grep -c -e perf_event -e memfd:itrace <(ls -l fd); grep -c perf_event maps
         done
         ls fd | wc -l""").stdout.split()
 
