@@ -190,6 +190,8 @@ def crash_past_a_stopped_analyst(daemon, program):
         try:
             daemon.snapshot("--last", "1min")
             wait_for(lambda: int(daemon.status()["history"]["size_bytes"]), "its start on the disk")
+            if SANITIZE and not analysts(daemon):  # On a machine that runs large programs.
+                pytest.skip("the sanitizer's memory has got the analyst replaced")
             (analyst,) = analysts(daemon)
             os.kill(analyst, signal.SIGSTOP)
         finally:
