@@ -21,6 +21,13 @@ bool is_code(const StackFrame& frame) {
          (frame.place.segment != nullptr && frame.place.segment->executable);
 }
 
+// Whether a call of that function can have made the frame. A cold part is jumped to from the rest.
+bool enters(const Function& called, const StackFrame& frame) {
+  if (&called == frame.function || called.kind == Function::Kind::kPltStub) return true;
+  return frame.function != nullptr && frame.function->kind == Function::Kind::kColdPart &&
+         called.name() == frame.name();
+}
+
 }  // namespace
 
 StackFrame StackFrame::at(std::uint64_t address, const Place& place) {
@@ -126,7 +133,7 @@ bool Unwinder::search_stack(const Sample& sample, MachineState& state, const Sta
     const Function* called =
         *target != 0 ? look_up(process, space, *target).frame.function : nullptr;
     const bool fits = called != nullptr
-                          ? called == callee.function || called->kind == Function::Kind::kPltStub
+                          ? enters(*called, callee)
                           : *target == 0 || callee.address - *target < kLongestFunction;
     if (!fits) continue;
     state = trial;
@@ -155,9 +162,11 @@ Unwinder::Step Unwinder::infer_step(const Sample& sample, MachineState& state, b
   if (!known.inferred && readable) {
     x86::Code code{[&](std::uint64_t address) { return symbols_.code(*process, space, address); },
                    state.is_64_bit()};
-    if (frame.function != nullptr && frame.function->kind != Function::Kind::kColdPart) {
-      code.start = frame.address - frame.place.position + frame.function->start;
-      code.end = frame.address - frame.place.position + frame.function->end;
+    if (frame.function != nullptr) {
+      const std::uint64_t base = frame.address - frame.place.position;
+      if (frame.function->kind != Function::Kind::kColdPart)
+        code.start = base + frame.function->start;
+      code.end = base + frame.function->end;
     }
     known.inferred = infer_rules(code, state.ip(), !interrupted);
   }

@@ -13,10 +13,32 @@ with open(f"/proc/{pid}/maps") as maps:
 gdb.execute("generate-core-file core")
 gdb.execute("continue")
 gdb.execute("core-file core")
+
+
+def is_signal_return(frame):
+    return frame.type() == gdb.SIGTRAMP_FRAME or gdb.selected_inferior().read_memory(
+        frame.pc(), 9).tobytes() == b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05"
+
+
+def follows_a_call(frame):
+    before = (frame.architecture().disassemble(frame.pc() - size)[0] for size in range(2, 8))
+    return any("call" in each["asm"] and each["addr"] + each["length"] == frame.pc()
+               for each in before)
+
+
+def is_real(frame):
+    """Where it loses its way, gdb goes on with words that are no code, or point to functions."""
+    if not any(frame.pc() in span for span in code):
+        return False
+    newer = frame.newer()
+    returned_to = newer and newer.type() == frame.type() == gdb.NORMAL_FRAME
+    return (not returned_to or is_signal_return(frame) or is_signal_return(newer)
+            or follows_a_call(frame))
+
+
 frames = []
 frame = gdb.newest_frame()
-# Where it loses its way, gdb goes on with words that are no code.
-while frame and any(frame.pc() in span for span in code):
+while frame and is_real(frame):
     on_stack = frame.type() not in (gdb.INLINE_FRAME, gdb.TAILCALL_FRAME)
     frames.append({"pc": frame.pc(), "name": frame.name(), "on_stack": on_stack})
     frame = frame.older()

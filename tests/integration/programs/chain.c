@@ -50,6 +50,11 @@ static void on_signal(int number) {
   ++sink;
 }
 
+#ifdef COLD  // GCC moves the call into a part of its own, as its later versions do unasked.
+__attribute__((cold)) void __assert_fail(const char*, const char*, unsigned,
+                                         const char*);  // NOLINT
+#endif
+
 SEPARATE void inner(void) {
   int numbers[] = {2, 1};
   if (is("null")) store(1);

@@ -68,7 +68,8 @@ TEST_F(Stopping, ACrashDuringACopyKeepsItsStop) {
   crash(0, 7);
   std::vector<std::pair<bool, bool>> after_each_copy;
   queue.ended.listen([&] { after_each_copy.emplace_back(traces(1), traces(2)); });
-  ASSERT_TRUE(copied());
+  // The crash may have no job yet when the request's is copied.
+  ASSERT_TRUE(run_until([&] { return all_jobs().size() == 2; }) && copied());
   EXPECT_THAT(after_each_copy, ElementsAre(std::pair{true, false}, std::pair{true, true}));
 }
 
