@@ -159,6 +159,27 @@ void mutate(std::vector<std::uint8_t>& trace, std::mt19937& random) {
   }
 }
 
+// Outside a PSB, a TIP follows MODE.Exec and a FUP follows MODE.TSX. Since version 2.1, libipt
+// takes the opposite for Event Trace, which we do not record or read.
+void cut_before_stray_mode(const TraceSetup& setup, std::vector<std::uint8_t>& trace) {
+  if (const pt_version version = pt_library_version(); version.major == 2 && version.minor == 0)
+    return;
+  const pt_config config = make_pt_config(setup, trace);
+  const std::unique_ptr<pt_packet_decoder, void (*)(pt_packet_decoder*)> decoder{
+      pt_pkt_alloc_decoder(&config), pt_pkt_free_decoder};
+  pt_pkt_sync_set(decoder.get(), 0);
+  pt_packet last{};
+  pt_packet packet{};
+  bool in_psb = false;
+  for (std::size_t at = 0; pt_pkt_next(decoder.get(), &packet, sizeof(packet)) > 0;
+       at += packet.size, last = packet) {
+    in_psb = packet.type == ppt_psb || (in_psb && packet.type != ppt_psbend);
+    if (in_psb || last.type != ppt_mode) continue;
+    if (packet.type == (last.payload.mode.leaf == pt_mol_exec ? ppt_fup : ppt_tip))
+      return trace.resize(at - last.size);
+  }
+}
+
 bool same_steps(const DecodedChunk& one, const DecodedChunk& other) {
   return std::ranges::equal(one.steps, other.steps, [](const Step& a, const Step& b) {
     return std::tie(a.time, a.from, a.to, a.routine, a.instructions, a.kind) ==
@@ -196,7 +217,10 @@ void compare(Recording& recording, unsigned mutations) {
     Chunk chunk = chunks[round % chunks.size()];
     std::vector<std::uint8_t> trace = joined(chunk.parts);
     std::mt19937 random{round};
-    if (round >= chunks.size()) mutate(trace, random);
+    if (round >= chunks.size()) {
+      mutate(trace, random);
+      cut_before_stray_mode(recording.trace_setup, trace);
+    }
     chunk.parts = {trace};
     Addresses theirs;
     std::size_t proved = 0, in_64_bits = 0;

@@ -125,9 +125,14 @@ class Jit final : public Runtime {
     if (!names_.contains(&process))
       return fmt::format("The compiled code of {} has no names: {}.", name,
                          engine.how_to_get_names);
-    if (std::ranges::any_of(frames, [](const StackFrame& frame) {
-          return frame.function != nullptr &&
-                 frame.function->symbol() == "Builtins_InterpreterEntryTrampoline";
+    // Debian's node is stripped, and then only its log names the interpreter.
+    const JitSymbols& log = names_.at(&process);
+    const auto interprets = [](const Function* function) {
+      return function != nullptr && function->symbol().ends_with("InterpreterEntryTrampoline");
+    };
+    if (std::ranges::any_of(frames, [&](const StackFrame& frame) {
+          return interprets(frame.function) ||
+                 interprets(log.find(log.position_at(frame.address, scene.sample.time)));
         }))
       return fmt::format(
           "For the functions of {} that have yet to be compiled, start it with "
