@@ -55,6 +55,10 @@ static long find_rust_panic(__u32 index, struct call* call) {
   const __u64 first = user_word(value);
   const __u64 text = size == 24 && user_word(value + 8) > first ? user_word(value + 8) : first;
   __u64 length = user_word(value + size - 8);
+  // Calls that have returned leave such pointers too, to places that hold other things by now.
+  enum { kLongestText = 1 << 24 };
+  const int on_stack = text - work->found <= value - work->found;
+  if (!text || on_stack || length > kLongestText || (length && !is_pointer(text & ~7ULL))) return 0;
   if (length > kLongestPanic) length = kLongestPanic;
   keep(call, location, 24);
   keep(call, text, length);
