@@ -373,7 +373,9 @@ def test_200_unruly_clients_stop_nothing(remote, scratch):
                             list(zip(range(chance.randint(1, 8)), download))
                         outcomes[action] += 1
                     except grpc.RpcError as error:
-                        outcomes[kind_of(error)] += 1
+                        # gRPC 1.51's client can overwrite connect()'s errno before it looks.
+                        if not error.details().endswith(f":{remote.port}: Invalid argument"):
+                            outcomes[kind_of(error)] += 1
                     stop.wait(chance.uniform(0, 1))
         return outcomes
 
