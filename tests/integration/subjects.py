@@ -1,6 +1,7 @@
 """Runs programs/subject.c under a daemon, and reads the outcome with stock perf."""
 
 import os
+import re
 import resource
 import subprocess
 from collections import namedtuple
@@ -43,7 +44,9 @@ def samples(snapshot, pid=None):
         head, *frames = block.strip("\n").split("\n")
         comm, number, event = head.rsplit(None, 2)
         found.append(Sample(comm.strip(), int(number), event.rstrip(":"),
-                            [frame.split(None, 1)[-1] for frame in frames]))
+                            # Later versions of perf add a C++ function's parameters.
+                            [re.sub(r"\([^()]*\)$", "", frame.split(None, 1)[-1])
+                             for frame in frames]))
     return found
 
 
