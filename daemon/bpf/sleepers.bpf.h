@@ -61,9 +61,11 @@ static __always_inline int is_runnable(__u8 state) {
   return state == kStateRunnable || state == kStateThrottled;
 }
 
-// The threads of a pool have their stacks at the same place within a page.
+// The threads of a pool have their stacks at the same place within a page. Since glibc 2.41, most
+// system calls that block are made at one address.
 static __always_inline __u64 place_of(struct task_struct* task) {
-  return mix(mix(USER_REGISTER(task, ip), 1), USER_REGISTER(task, sp) % kPage);
+  const __u64 call = mix(mix(USER_REGISTER(task, ip), 1), USER_REGISTER(task, system_call));
+  return mix(call, USER_REGISTER(task, sp) % kPage);
 }
 
 // Above a thread's stack lies its control block.

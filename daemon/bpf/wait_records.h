@@ -92,7 +92,7 @@ struct wait_head {
   __u8 state;
   __u8 cause;
   __u8 dumpable;
-  // The same for a thread's waits at one address and depth of its stack.
+  // The same for a thread's waits in one system call, at one address and depth of its stack.
   __u16 place;
   __s32 other_pid;
   __s32 other_tid;

@@ -87,6 +87,13 @@ def test_a_service_does_not_pay_for_the_waits_of_another(daemon, own):
     assert [activity["stack"]["origin"] for activity in path_of(report(snapshot))] == ["wait"] * 2
 
 
+def test_two_system_calls_at_one_address_and_depth_are_two_places(daemon, own):
+    """Since glibc 2.41, most system calls that block are made at one address."""
+    waits = report(after(daemon, own, "one-address"), "--full")["longest_waits"]
+    calls = {(wait["system_call"], wait["ongoing"]) for wait in waits if wait["system_call"]}
+    assert calls == {("nanosleep", False), ("read", True)}
+
+
 def test_stock_perf_reads_the_waits_and_the_switches(daemon, own):
     snapshot = after(daemon, own, "mutex")
     found = [sample for sample in samples(snapshot) if sample.comm in ("request", "holder")]

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -135,6 +136,16 @@ void lock_files_in_a_child(const char* one, const char* other) {
 int main(int /*argc*/, char** argv) {
   const std::map<std::string, std::function<void()>> ways{
       {"mutex", [] { request(look_up, refresh); }},
+      {"one-address",
+       [] {
+         for (int count = 0; count < 20; ++count) {
+           const timespec nap{0, 1'000'000L * (20 + count)};
+           ::syscall(SYS_nanosleep, &nap, nullptr);
+         }
+         char byte = 0;
+         ::syscall(SYS_write, STDOUT_FILENO, "ready\n", 6);
+         ::syscall(SYS_read, STDIN_FILENO, &byte, 1);
+       }},
       {"secret",
        [] {
          ::prctl(PR_SET_DUMPABLE, 0);
