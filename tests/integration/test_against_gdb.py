@@ -11,8 +11,8 @@ from subjects import triggered
 
 BUILDS = ["gcc -O0 -g", "gcc -O1 -g", "gcc -O2 -g", "gcc -O3 -g -flto", "gcc -O2 -g -static",
           "gcc -O2 -s", "gcc -O2 -static -s", "gcc -O2 -g -m32",
-          "gcc -O2 -fno-asynchronous-unwind-tables", "gcc -O2 -fno-asynchronous-unwind-tables -DCOLD",
-          "clang -O0 -g", "clang -O2 -g",
+          "gcc -O2 -fno-asynchronous-unwind-tables",
+          "gcc -O2 -fno-asynchronous-unwind-tables -DCOLD", "clang -O0 -g", "clang -O2 -g",
           "clang -O3 -g -flto -fuse-ld=lld", "musl-gcc -O2 -g", "musl-gcc -O1 -g -static"]
 WAYS = ["null", "tail", "big", "deep", "strlen", "callback", "handler", "assert", "null thread"]
 
