@@ -90,7 +90,7 @@ def renamed(stacks, names):
 
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -static-pie", "-O0 -no-pie"])
 def test_dwarf_stacks_match_perf(scratch, flags):
-    data = record(scratch, compile_program("stacks.cc", scratch / "stacks", *flags.split()), "60")
+    data = record(scratch, compile_program("stacks.cc", scratch / "stacks", *flags.split()), "120")
     ours = our_stacks(data)
     theirs = perf_stacks(data)
     assert ours.total() == theirs.total()
