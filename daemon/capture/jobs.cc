@@ -183,13 +183,16 @@ bool Jobs::has_room_for_trigger(const std::string& service, bool is_new_bug) con
 }
 
 void Jobs::amend_signal(std::int32_t pid, int signal) {
+  bool any = false;
   for (const JobPtr& job : jobs_) {
     v1::Trigger& trigger = *job->order.header().mutable_trigger();
     if (trigger.kind() != TriggerKind::kCrash || trigger.pid() != pid || trigger.signal() != 0)
       continue;
     trigger.set_signal(signal);
     trigger.set_signal_name(signal_name(signal));
+    any = true;
   }
+  if (any) amended();
 }
 
 bool Jobs::awaits_copy(int cpu) const {

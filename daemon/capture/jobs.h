@@ -94,6 +94,8 @@ class Jobs {
   Signal<> ready;
   // Heard in a later turn of the loop, so that frozen groups are re-armed first.
   Signal<const JobPtr&> copied;
+  // A crash has learnt its signal.
+  Signal<> amended;
   // With its header, its outcome, and how long it took.
   Signal<const v1::Snapshot&, const Result<v1::Snapshot>&, Duration> finished;
 

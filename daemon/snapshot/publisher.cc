@@ -10,6 +10,13 @@ namespace {
 
 // Code that has not been saved by then is listed as missing.
 constexpr std::chrono::seconds kCodeDeadline{20};
+// Process events tell a crash's signal only at its exit, once its memory has been freed.
+constexpr std::chrono::seconds kSignalDeadline{2};
+
+bool lacks_signal(const v1::Trigger& trigger) {
+  return trigger.kind() == TriggerKind::kCrash && trigger.signal() == 0 &&
+         !trigger.has_exit_status();
+}
 
 void add_command_line(const Process* process, v1::Trigger& trigger) {
   if (process == nullptr || !process->command_line) return;
@@ -32,6 +39,7 @@ Summons summons_for(const Job& job, const ProcessSet& processes, const PrivacyRu
 Publisher::Publisher(Loop& loop, Jobs& jobs, Means means)
     : loop_(loop), jobs_(jobs), means_(std::move(means)) {
   jobs.copied.listen([this](const JobPtr& job) { gather(job); });
+  jobs.amended.listen([this] { advance(); });
   means_.fetcher.progressed().listen([this] { advance(); });
   means_.tracker.forgetting.listen([this](Mentions& needed) { jobs_.add_mentions(needed); });
 }
@@ -69,7 +77,10 @@ void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
   input->privacy = means_.privacy;
   const auto errand =
       std::make_shared<CodeErrand>(loop_, means_.fetcher, *input, [this] { advance(); });
-  gathering_.push_back({job, input, errand});
+  const auto signal_wait = std::make_shared<Timer>(loop_);
+  if (lacks_signal(job->header().trigger()))
+    signal_wait->start(kSignalDeadline, [this] { advance(); });
+  gathering_.push_back({job, input, errand, signal_wait});
   errand->start(mentions);
   job->timer.start(kCodeDeadline, [this, &late = *job] { write(late); });
   advance();
@@ -78,7 +89,8 @@ void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
 void Publisher::advance() {
   for (auto next = gathering_.begin(); next != gathering_.end();) {
     const Gathering& each = *next++;
-    if (each.errand->advance()) write(*each.job);
+    const bool waits = each.signal_wait->pending() && lacks_signal(each.job->header().trigger());
+    if (each.errand->advance() && !waits) write(*each.job);
   }
 }
 

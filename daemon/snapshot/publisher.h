@@ -33,12 +33,13 @@ class Publisher {
     JobPtr job;
     std::shared_ptr<SnapshotInput> input;
     std::shared_ptr<CodeErrand> errand;
+    std::shared_ptr<Timer> signal_wait;
   };
 
   void gather(const JobPtr& job);
   void gather_code(const JobPtr& job, const Mentions& mentions,
                    std::shared_ptr<const Testimony> testimony);
-  // Passes on the jobs whose code has been saved.
+  // Passes on the jobs whose code has been saved, and whose signal is known.
   void advance();
   void write(const Job& job);
 

@@ -217,6 +217,8 @@ def test_without_the_tracepoint_process_events_stand_in(start_daemon, program):
     snapshot = triggered(daemon, pid)
     assert snapshot["trigger"]["signal"] == 11 and triggered_pids(daemon) == [pid]
     assert_worked(snapshot, pid)
+    # Only the exit tells the signal.
+    assert triggered(daemon, finish(program, "large-fault"))["trigger"]["signal"] == 11
 
 
 def test_a_clean_stop_finishes_a_crash_snapshot(start_daemon, program):

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -83,6 +84,12 @@ int main(int argc, char** argv) {
   }
   busy(100);
   if (strcmp(how, "fault") == 0) fault();
+  if (strcmp(how, "large-fault") == 0) {  // The kernel takes a while to free so many small pages.
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    if (mmap(NULL, 2UL << 30, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) !=
+        MAP_FAILED)
+      fault();
+  }
   if (strcmp(how, "signal") == 0) raise((int)number);
   if (strcmp(how, "thread-fault") == 0) {
     pthread_t thread;
