@@ -161,13 +161,10 @@ void mutate(std::vector<std::uint8_t>& trace, std::mt19937& random) {
 
 // Outside a PSB, a TIP follows MODE.Exec and a FUP follows MODE.TSX. Since version 2.1, libipt
 // takes the opposite for Event Trace, which we do not record or read.
-void cut_before_stray_mode(const TraceSetup& setup, std::vector<std::uint8_t>& trace) {
+void cut_before_stray_mode(std::vector<std::uint8_t>& trace) {
   if (const pt_version version = pt_library_version(); version.major == 2 && version.minor == 0)
     return;
-  const pt_config config = make_pt_config(setup, trace);
-  const std::unique_ptr<pt_packet_decoder, void (*)(pt_packet_decoder*)> decoder{
-      pt_pkt_alloc_decoder(&config), pt_pkt_free_decoder};
-  pt_pkt_sync_set(decoder.get(), 0);
+  const PacketDecoder decoder = open_packets(trace);
   pt_packet last{};
   pt_packet packet{};
   bool in_psb = false;
@@ -219,7 +216,7 @@ void compare(Recording& recording, unsigned mutations) {
     std::mt19937 random{round};
     if (round >= chunks.size()) {
       mutate(trace, random);
-      cut_before_stray_mode(recording.trace_setup, trace);
+      cut_before_stray_mode(trace);
     }
     chunk.parts = {trace};
     Addresses theirs;
