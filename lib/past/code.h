@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lib/arch/x86/frame_shape.h"
 #include "lib/past/image.h"
 #include "lib/symbols/symbol_index.h"
 

@@ -38,6 +38,25 @@ struct Decoded {
   }
 };
 
+inline ZydisRegister whole(ZydisRegister name) {
+  return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name);
+}
+
+// The code of the general register that `name` is a part of.
+inline std::optional<std::uint8_t> general(ZydisRegister name) {
+  const ZydisRegister all = whole(name);
+  if (all < ZYDIS_REGISTER_RAX || all > ZYDIS_REGISTER_R15) return std::nullopt;
+  return static_cast<std::uint8_t>(all - ZYDIS_REGISTER_RAX);
+}
+
+inline std::optional<std::uint8_t> general(const ZydisDecodedOperand& operand) {
+  return operand.type == ZYDIS_OPERAND_TYPE_REGISTER ? general(operand.reg.value) : std::nullopt;
+}
+
+inline bool is_written(const ZydisDecodedOperand& operand) {
+  return (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0;
+}
+
 inline std::optional<Decoded> decode(Bytes code, bool is_64_bit = true) {
   ZydisDecoder decoder;
   ZydisDecoderInit(&decoder, is_64_bit ? ZYDIS_MACHINE_MODE_LONG_64 : ZYDIS_MACHINE_MODE_LEGACY_32,

@@ -17,19 +17,6 @@ constexpr std::uint64_t mask_of(unsigned bits) {
   return bits >= 64 ? ~std::uint64_t{0} : (std::uint64_t{1} << bits) - 1;
 }
 
-ZydisRegister whole(ZydisRegister name) {
-  return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name);
-}
-
-std::optional<Slot> general(ZydisRegister name) {
-  const auto index = static_cast<unsigned>(whole(name) - ZYDIS_REGISTER_RAX);
-  return index < kGeneralRegisters ? std::optional{static_cast<Slot>(index)} : std::nullopt;
-}
-
-std::optional<Slot> general(const Operand& operand) {
-  return operand.type == ZYDIS_OPERAND_TYPE_REGISTER ? general(operand.reg.value) : std::nullopt;
-}
-
 // The slot of its lowest word.
 std::optional<Slot> vector(const Operand& operand) {
   if (operand.type != ZYDIS_OPERAND_TYPE_REGISTER) return std::nullopt;
@@ -39,9 +26,6 @@ std::optional<Slot> vector(const Operand& operand) {
 }
 
 bool is_memory(const Operand& operand) { return operand.type == ZYDIS_OPERAND_TYPE_MEMORY; }
-bool is_written(const Operand& operand) {
-  return (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0;
-}
 bool is_high_byte(ZydisRegister name) {
   return name >= ZYDIS_REGISTER_AH && name <= ZYDIS_REGISTER_BH;
 }
@@ -468,39 +452,6 @@ Effects effects_of(Bytes code, std::uint64_t address) {
   for (Slot slot = 0; slot < kLastingSlots; ++slot) effects.list.push_back({Kind::kUnknown, slot});
   effects.list.push_back({Kind::kScribble});
   return effects;
-}
-
-FramePointer frame_pointer_of(Bytes code) {
-  FramePointer found;
-  std::uint64_t depth = 0;
-  bool in_prologue = true;
-  while (!code.empty()) {
-    const auto decoded = decode(code);
-    if (!decoded) return found;
-    code = code.subspan(decoded->instruction.length);
-    const Operand& first = decoded->operands[0];
-    const Operand& second = decoded->operands[1];
-    if (decoded->is_jump() || decoded->is(ZYDIS_MNEMONIC_CALL) || decoded->is(ZYDIS_MNEMONIC_RET)) {
-      if (!found.is_kept) return found;
-      in_prologue = false;
-    } else if (!found.is_kept) {
-      found.is_kept =
-          decoded->is(ZYDIS_MNEMONIC_MOV) && general(first) == kRbp && general(second) == kRsp;
-    } else if (in_prologue && decoded->is(ZYDIS_MNEMONIC_PUSH)) {
-      depth += kWord;
-    } else if (in_prologue && general(first) == kRsp &&
-               second.type == ZYDIS_OPERAND_TYPE_IMMEDIATE &&
-               (decoded->is(ZYDIS_MNEMONIC_SUB) || decoded->is(ZYDIS_MNEMONIC_ADD))) {
-      depth += decoded->is(ZYDIS_MNEMONIC_SUB) ? second.imm.value.u : -second.imm.value.u;
-    } else if (!decoded->is(ZYDIS_MNEMONIC_LEAVE) &&
-               std::ranges::any_of(
-                   std::span{decoded->operands}.first(decoded->instruction.operand_count),
-                   [](const Operand& each) { return is_written(each) && general(each) == kRsp; })) {
-      return found;
-    }
-  }
-  if (found.is_kept) found.depth = depth;
-  return found;
 }
 
 }  // namespace itrace::x86

@@ -76,12 +76,4 @@ struct Effects {
 
 Effects effects_of(Bytes code, std::uint64_t address);
 
-struct FramePointer {
-  bool is_kept = false;
-  // How far below it the stack pointer is after the prologue, if that never moves again.
-  std::optional<std::uint64_t> depth;
-};
-// `code` is a whole function.
-FramePointer frame_pointer_of(Bytes code);
-
 }  // namespace itrace::x86

@@ -2,8 +2,8 @@
 
 #include <span>
 #include <unordered_set>
-
 #include <utility>
+
 #include "lib/arch/x86/decoded.h"
 
 namespace itrace::x86 {
@@ -81,20 +81,14 @@ class Machine {
       }
     } else {
       for (const auto& operand : std::span{next.operands}.first(next.instruction.operand_count)) {
-        if ((operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0) set(operand, std::nullopt);
+        if (is_written(operand)) set(operand, std::nullopt);
       }
     }
   }
 
  private:
-  static std::optional<std::size_t> index_of(ZydisRegister name) {
-    const auto index = static_cast<std::size_t>(
-        ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name) - ZYDIS_REGISTER_RAX);
-    return index < kDwarfNumbers.size() ? std::optional{index} : std::nullopt;
-  }
-
   Value address_of(const ZydisDecodedOperand& operand) const {
-    const auto base = index_of(operand.mem.base);
+    const auto base = general(operand.mem.base);
     if (!base || operand.mem.index != ZYDIS_REGISTER_NONE) return std::nullopt;
     return plus(registers_[*base], operand.mem.disp.value);
   }
@@ -119,16 +113,14 @@ class Machine {
   Value get(const ZydisDecodedOperand& operand) const {
     if (operand.size != 8 * word_) return std::nullopt;
     if (operand.type == ZYDIS_OPERAND_TYPE_MEMORY) return load(address_of(operand));
-    const auto index =
-        operand.type == ZYDIS_OPERAND_TYPE_REGISTER ? index_of(operand.reg.value) : std::nullopt;
+    const auto index = general(operand);
     return index ? registers_[*index] : std::nullopt;
   }
 
   void set(const ZydisDecodedOperand& operand, Value value) {
     if (operand.size != 8 * word_) value.reset();
     if (operand.type == ZYDIS_OPERAND_TYPE_MEMORY) return store(address_of(operand), value);
-    const auto index =
-        operand.type == ZYDIS_OPERAND_TYPE_REGISTER ? index_of(operand.reg.value) : std::nullopt;
+    const auto index = general(operand);
     if (index) registers_[*index] = std::move(value);
   }
 
@@ -218,6 +210,39 @@ std::optional<FrameShape> shape_by_prologue(const Code& code, std::uint64_t addr
                        next.is(ZYDIS_MNEMONIC_CALL) && at + next.instruction.length == address;
                    return at == address || returns_there ? shape_of(machine) : std::nullopt;
                  });
+}
+
+FramePointer frame_pointer_of(Bytes code) {
+  FramePointer found;
+  std::uint64_t depth = 0;
+  bool in_prologue = true;
+  while (!code.empty()) {
+    const auto decoded = decode(code);
+    if (!decoded) return found;
+    code = code.subspan(decoded->instruction.length);
+    const ZydisDecodedOperand& first = decoded->operands[0];
+    const ZydisDecodedOperand& second = decoded->operands[1];
+    if (decoded->is_jump() || decoded->is(ZYDIS_MNEMONIC_CALL) || decoded->is(ZYDIS_MNEMONIC_RET)) {
+      if (!found.is_kept) return found;
+      in_prologue = false;
+    } else if (!found.is_kept) {
+      found.is_kept =
+          decoded->is(ZYDIS_MNEMONIC_MOV) && general(first) == kBp && general(second) == kSp;
+    } else if (in_prologue && decoded->is(ZYDIS_MNEMONIC_PUSH)) {
+      depth += sizeof(std::uint64_t);
+    } else if (in_prologue && general(first) == kSp &&
+               second.type == ZYDIS_OPERAND_TYPE_IMMEDIATE &&
+               (decoded->is(ZYDIS_MNEMONIC_SUB) || decoded->is(ZYDIS_MNEMONIC_ADD))) {
+      depth += decoded->is(ZYDIS_MNEMONIC_SUB) ? second.imm.value.u : -second.imm.value.u;
+    } else if (!decoded->is(ZYDIS_MNEMONIC_LEAVE) &&
+               std::ranges::any_of(
+                   std::span{decoded->operands}.first(decoded->instruction.operand_count),
+                   [](const auto& each) { return is_written(each) && general(each) == kSp; })) {
+      return found;
+    }
+  }
+  if (found.is_kept) found.depth = depth;
+  return found;
 }
 
 std::vector<std::uint64_t> likely_starts(const Code& code, std::uint64_t address) {

@@ -45,4 +45,12 @@ bool ends_thread(const Code& code, std::uint64_t address);
 // If it is the return from a signal handler: how far up the stack the interrupted registers are.
 std::optional<std::int64_t> signal_return(Bytes code, bool is_64_bit);
 
+struct FramePointer {
+  bool is_kept = false;
+  // How far below it the stack pointer is after the prologue, if that never moves again.
+  std::optional<std::uint64_t> depth;
+};
+// `code` is a whole 64-bit function.
+FramePointer frame_pointer_of(Bytes code);
+
 }  // namespace itrace::x86

@@ -90,9 +90,7 @@ std::optional<std::uint64_t> returned_by_getter(
     first = decode(code);
   }
   if (!first || !is_return(code.subspan(first->instruction.length)) ||
-      first->operands[0].type != ZYDIS_OPERAND_TYPE_REGISTER ||
-      ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, first->operands[0].reg.value) !=
-          ZYDIS_REGISTER_RAX)
+      general(first->operands[0]) != general(ZYDIS_REGISTER_RAX))
     return std::nullopt;
   const ZydisDecodedOperand& source = first->operands[1];
   if (first->is(ZYDIS_MNEMONIC_MOV) && source.type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
