@@ -186,8 +186,7 @@ void Jobs::amend_signal(std::int32_t pid, int signal) {
   bool any = false;
   for (const JobPtr& job : jobs_) {
     v1::Trigger& trigger = *job->order.header().mutable_trigger();
-    if (trigger.kind() != TriggerKind::kCrash || trigger.pid() != pid || trigger.signal() != 0)
-      continue;
+    if (trigger.pid() != pid || !std::exchange(job->order.awaits_signal, false)) continue;
     trigger.set_signal(signal);
     trigger.set_signal_name(signal_name(signal));
     any = true;

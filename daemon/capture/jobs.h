@@ -25,6 +25,7 @@ struct Order {
   // These two last until the rings are copied. Without the second, every ring is.
   Holds holds;
   FindSubjects find_subjects;
+  bool awaits_signal = false;  // From the exit of its process.
 };
 
 struct Job {
@@ -72,7 +73,7 @@ class Jobs {
   JobPtr trigger(Order order, std::shared_ptr<void> until_copied = {});
   // The first crash of a new bug may take twice the service's share.
   bool has_room_for_trigger(const std::string& service, bool is_new_bug = false) const;
-  // Fills in a signal that became known only after its crash was reported.
+  // Gives a process's signal to the jobs that await it.
   void amend_signal(std::int32_t pid, int signal);
 
   // It has its trace, and waits out its `after`.

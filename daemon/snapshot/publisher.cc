@@ -13,11 +13,6 @@ constexpr std::chrono::seconds kCodeDeadline{20};
 // Process events tell a crash's signal only at its exit, once its memory has been freed.
 constexpr std::chrono::seconds kSignalDeadline{2};
 
-bool lacks_signal(const v1::Trigger& trigger) {
-  return trigger.kind() == TriggerKind::kCrash && trigger.signal() == 0 &&
-         !trigger.has_exit_status();
-}
-
 void add_command_line(const Process* process, v1::Trigger& trigger) {
   if (process == nullptr || !process->command_line) return;
   set_command_line(*process->command_line, trigger);
@@ -78,8 +73,7 @@ void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
   const auto errand =
       std::make_shared<CodeErrand>(loop_, means_.fetcher, *input, [this] { advance(); });
   const auto signal_wait = std::make_shared<Timer>(loop_);
-  if (lacks_signal(job->header().trigger()))
-    signal_wait->start(kSignalDeadline, [this] { advance(); });
+  if (job->order.awaits_signal) signal_wait->start(kSignalDeadline, [this] { advance(); });
   gathering_.push_back({job, input, errand, signal_wait});
   errand->start(mentions);
   job->timer.start(kCodeDeadline, [this, &late = *job] { write(late); });
@@ -89,7 +83,7 @@ void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
 void Publisher::advance() {
   for (auto next = gathering_.begin(); next != gathering_.end();) {
     const Gathering& each = *next++;
-    const bool waits = each.signal_wait->pending() && lacks_signal(each.job->header().trigger());
+    const bool waits = each.signal_wait->pending() && each.job->order.awaits_signal;
     if (each.errand->advance() && !waits) write(*each.job);
   }
 }

@@ -30,6 +30,7 @@ class CrashDetector final : public Detector {
     const auto dumping = [this](std::int32_t pid, std::int32_t tid) {
       Incident incident = crash_now();
       incident.subject = CaughtThread{pid, tid};
+      incident.signal_follows = true;
       around_.intake.report(std::move(incident));
     };
     connector_ = CrashConnector::open(
