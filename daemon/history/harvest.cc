@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::uint64_t kShortestWaitNs = 10'000'000;
 constexpr std::uint64_t kShortestStallNs = 50'000'000;
-constexpr std::size_t kDescriptionBytes = 4 * kMiB;
 
 bool is_of_a_runtime(Bytes raw) {
   const std::uint32_t kind = load<runtime_head>(raw, 0).kind;
@@ -31,14 +30,6 @@ std::string compacted(const perf_event_attr& attr, Bytes record) {
 }
 
 }  // namespace
-
-void Harvest::note_description(Bytes raw) {
-  if ((description_bytes_ += raw.size()) > kDescriptionBytes) {
-    descriptions_[1] = std::exchange(descriptions_[0], {});
-    description_bytes_ = raw.size();
-  }
-  descriptions_[0][load<python_code>(raw, 0).code] = text_of(raw);
-}
 
 std::vector<std::uint64_t> Harvest::read(const Group& group, std::uint64_t since_ns,
                                          const Wanted& wanted) {
@@ -83,7 +74,7 @@ std::vector<std::uint64_t> Harvest::read(const Group& group, std::uint64_t since
     has_gap_ = true;
     return {};
   }
-  for (const std::string& raw : descriptions) note_description(bytes_of(raw));
+  for (const std::string& raw : descriptions) descriptions_.note(bytes_of(raw));
   for (auto record = found.rbegin(); record != found.rend(); ++record) ring.records += *record;
   bytes_ += bytes;
   return times;
@@ -136,18 +127,6 @@ void Harvest::add_mentions(Mentions& mentions) const {
                          bytes_of(ring.records), true, mentions);
 }
 
-void Harvest::add_descriptions(Bytes raw, std::map<std::uint64_t, std::string>& found) const {
-  const auto stack = load<runtime_stack>(raw, 0);
-  for (std::size_t at = 0;
-       stack.head.kind == kPythonStack && at < std::min<std::size_t>(stack.head.size, raw.size());
-       at += sizeof(python_frame)) {
-    const std::uint64_t code = load<python_frame>(raw, sizeof stack + at).code;
-    for (const auto& half : descriptions_) {
-      if (const auto known = half.find(code); known != half.end()) found.insert(*known);
-    }
-  }
-}
-
 Result<Harvest::Batch> Harvest::take(const v1::ClockAnchor& clock) {
   auto buffer = Mapping::create(-1, bytes_ + 1, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE);
@@ -157,7 +136,7 @@ Result<Harvest::Batch> Harvest::take(const v1::ClockAnchor& clock) {
   }
   state::Capture index;
   *index.mutable_clock() = clock;
-  std::map<std::uint64_t, std::string> descriptions;
+  Descriptions::ByCode descriptions;
   std::size_t used = 0;
   for (const auto& [id, ring] : rings_) {
     if (ring.records.empty()) continue;
@@ -170,7 +149,8 @@ Result<Harvest::Batch> Harvest::take(const v1::ClockAnchor& clock) {
     if (GroupKind{entry.kind()} == GroupKind::kSampling) continue;
     const perf_event_attr attr = attr_from(entry.attr());
     for_each_record(bytes_of(ring.records), [&](Bytes record) {
-      if (const auto parts = parse_sample(attr, record)) add_descriptions(parts->raw, descriptions);
+      if (const auto parts = parse_sample(attr, record))
+        descriptions_.add_named_by(parts->raw, descriptions);
     });
   }
   clear();

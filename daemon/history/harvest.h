@@ -4,6 +4,7 @@
 #include <map>
 
 #include "daemon/capture/capture.h"
+#include "daemon/history/descriptions.h"
 #include "daemon/rings/ring_set.h"
 
 namespace itrace {
@@ -31,6 +32,7 @@ class Harvest {
   // Both leave it empty.
   Result<Batch> take(const v1::ClockAnchor& clock);
   void clear();
+  Descriptions& descriptions() { return descriptions_; }
 
  private:
   struct Ring {
@@ -44,13 +46,9 @@ class Harvest {
   // Gives the times of the records that it has kept, newest first.
   std::vector<std::uint64_t> read(const Group& group, std::uint64_t since_ns, const Wanted& wanted);
   bool wants_wait(Bytes raw);
-  void note_description(Bytes raw);
-  void add_descriptions(Bytes raw, std::map<std::uint64_t, std::string>& found) const;
 
   std::map<std::uint64_t, Ring> rings_;  // By event.
-  // BPF describes each code object again from time to time, so the older half is simply dropped.
-  std::array<std::map<std::uint64_t, std::string>, 2> descriptions_;
-  std::size_t description_bytes_ = 0;
+  Descriptions descriptions_;
   std::size_t bytes_ = 0;
   std::size_t samples_ = 0;
   bool has_stall_ = false;

@@ -161,6 +161,12 @@ std::shared_ptr<SnapshotInput> LongHistory::make_input(Harvest::Batch batch,
   return input;
 }
 
+void LongHistory::forget_ended() {
+  ProcessSet& processes = means_.tracker.table().processes();
+  harvest_.descriptions().forget_ended(
+      [&](std::int32_t pid) { return processes.running(pid) != nullptr; });
+}
+
 void LongHistory::close_batch() {
   v1::ClockAnchor clock;
   means_.clock.anchor(clock);
@@ -189,9 +195,11 @@ void LongHistory::close_batch() {
   if (!is_behind && was_whole) thinning_ = std::max(thinning_ / 2, 1U);
   if (is_idle || in_flight_ >= kMostInFlight) {
     lost_a_batch_ |= !is_idle;
-    return harvest_.clear();
+    harvest_.clear();
+    return forget_ended();
   }
   auto batch = harvest_.take(clock);
+  forget_ended();
   lost_a_batch_ = !batch;
   if (!batch) return;
   last_sent_ns_ = now;

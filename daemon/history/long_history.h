@@ -59,6 +59,7 @@ class LongHistory final : public Witness {
   void gather();
   // Sends what has been gathered to the analyst, unless the machine was idle.
   void close_batch();
+  void forget_ended();
   std::shared_ptr<SnapshotInput> make_input(Harvest::Batch batch,
                                             const v1::ClockAnchor& clock) const;
   void send_if_due();
