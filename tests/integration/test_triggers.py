@@ -195,6 +195,7 @@ def test_a_replaced_binary_is_never_probed_at_the_old_offsets(start_daemon, prog
     upgrade.replace(program)
     wait_for(lambda: "has changed" in problem("placed"), "the change to be noticed")
     daemon.reload(only(program))
+    wait_for(lambda: "being attached" not in problem("placed"), "the reload's attempt to attach")
     wait_for(lambda: finish(program, "call") and counts(daemon, "named")[0], "a new probe")
     snapshot = daemon.json("info", wait_for(daemon.snapshots, "its snapshot")[0]["id"])
     assert trigger_stack(snapshot)[:2] == ["probed", "main"]
