@@ -38,13 +38,14 @@ const char* __tsan_default_suppressions(void) {
       "race:libabsl_\n"
       "race:libspdlog.so\n"
       "race:grpc::internal::CallOpClientRecvStatus\n"
-      // It sees neither gRPC's close() nor openat(), so it takes a descriptor's number that has
-      // been used again for the socket that had it before.
+      // It does not see gRPC's close(), openat() or perf_event_open(), so it takes a descriptor's
+      // number that has been used again for the socket that had it before.
       "race_top:accept4\n"
       "race_top:close$\n"
       "race_top:fstat$\n"
       "race_top:_read$\n"
       "race_top:_write$\n"
+      "race:PerfEvent::map_data\n"
       "race:inode_of\n";
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
