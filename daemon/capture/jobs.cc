@@ -186,12 +186,15 @@ void Jobs::amend_signal(std::int32_t pid, int signal) {
   bool any = false;
   for (const JobPtr& job : jobs_) {
     v1::Trigger& trigger = *job->order.header().mutable_trigger();
-    if (trigger.pid() != pid || !std::exchange(job->order.awaits_signal, false)) continue;
+    if (trigger.pid() != pid || !job->order.data.awaits_signal()) continue;
+    job->order.data.clear_awaits_signal();
     trigger.set_signal(signal);
     trigger.set_signal_name(signal_name(signal));
     any = true;
   }
-  if (any) amended();
+  if (!any) return;
+  state_.persist();
+  amended();
 }
 
 bool Jobs::awaits_copy(int cpu) const {

@@ -25,7 +25,6 @@ struct Order {
   // These two last until the rings are copied. Without the second, every ring is.
   Holds holds;
   FindSubjects find_subjects;
-  bool awaits_signal = false;  // From the exit of its process.
 };
 
 struct Job {

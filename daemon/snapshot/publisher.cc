@@ -73,7 +73,7 @@ void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
   const auto errand =
       std::make_shared<CodeErrand>(loop_, means_.fetcher, *input, [this] { advance(); });
   const auto signal_wait = std::make_shared<Timer>(loop_);
-  if (job->order.awaits_signal) signal_wait->start(kSignalDeadline, [this] { advance(); });
+  if (job->order.data.awaits_signal()) signal_wait->start(kSignalDeadline, [this] { advance(); });
   gathering_.push_back({job, input, errand, signal_wait});
   errand->start(mentions);
   job->timer.start(kCodeDeadline, [this, &late = *job] { write(late); });
@@ -83,7 +83,7 @@ void Publisher::gather_code(const JobPtr& job, const Mentions& mentions,
 void Publisher::advance() {
   for (auto next = gathering_.begin(); next != gathering_.end();) {
     const Gathering& each = *next++;
-    const bool waits = each.signal_wait->pending() && each.job->order.awaits_signal;
+    const bool waits = each.signal_wait->pending() && each.job->order.data.awaits_signal();
     if (each.errand->advance() && !waits) write(*each.job);
   }
 }

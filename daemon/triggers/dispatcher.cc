@@ -233,7 +233,7 @@ Order Dispatcher::make_order(Incident& incident, const Culprit& culprit,
   Order order = jobs_.new_order(incident.kind, incident.time_ns);
   order.set_scope(scope_of(incident, config));
   order.find_subjects = subjects_of(culprit.subject, order.choice.scope);
-  order.awaits_signal = incident.signal_follows;
+  order.data.set_awaits_signal(incident.signal_follows);
   order.header().set_service(service_name(incident, culprit.subject));
   order.header().mutable_selection()->set_after_ns(
       static_cast<std::uint64_t>(config.after.count()));

@@ -244,5 +244,24 @@ TEST_F(JobOrder, ASuccessorRedoesNeitherAPublishedJobNorOneThatKillsDaemons) {
   EXPECT_EQ(all_jobs()[0]->order.data.adoptions(), 1U);
 }
 
+TEST_F(JobOrder, ACrashKeepsItsSignalWhicheverDaemonSeesTheExit) {
+  start(7, "web");
+  Incident dumping = fatal(7, clock.now());
+  dumping.signal_follows = true;
+  intake.report(std::move(dumping));
+  ASSERT_TRUE(run_until([&] { return saved.jobs_size() == 1; }));
+
+  Rig successor;
+  State::Inherited left;
+  left.saved = saved;
+  successor.jobs.restore(left, [](const std::string& /*id*/) { return false; });
+  successor.jobs.amend_signal(8, SIGABRT);
+  successor.jobs.amend_signal(7, SIGSEGV);
+  successor.jobs.amend_signal(7, SIGKILL);  // Of another process that got its pid.
+  ASSERT_EQ(successor.saved.jobs_size(), 1);
+  EXPECT_EQ(successor.saved.jobs(0).header().trigger().signal_name(), "SIGSEGV");
+  EXPECT_FALSE(successor.saved.jobs(0).awaits_signal());
+}
+
 }  // namespace
 }  // namespace itrace
