@@ -116,7 +116,7 @@ def test_an_excluded_process_leaves_no_trace_sample_or_code(guest, itraced, fib)
     itraced.start('[privacy]\nexclude = ["comm=threads"]\n')
     output = guest.run("taskset 1 /opt/workloads/threads 10").stdout
     secret = set(thread_owners(output).values())
-    after = fib(19, "taskset 1")
+    after = fib(23, "taskset 1")
     elsewhere = fib(10, "taskset 2")
     snapshot = itraced.snapshot()
 
@@ -127,7 +127,8 @@ def test_an_excluded_process_leaves_no_trace_sample_or_code(guest, itraced, fib)
     assert not secret & {branch.tid for branch in snapshot.branches}
     assert not secret & set(map(int, snapshot.script("--no-itrace", "-G", "-F", "tid").split()))
     assert snapshot.calls(elsewhere)["fib"] == fib_calls(10)
-    assert snapshot.calls(after)["fib"] > 0
+    # A neighbour loses at most the 16 KiB up to the next PSB, and a byte holds at most three calls.
+    assert snapshot.calls(after)["fib"] >= fib_calls(23) - 3 * 16384 > 0
 
 
 def test_a_narrowed_snapshot_has_the_trace_of_its_own_cpus_only(itraced, fib):
