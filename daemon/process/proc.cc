@@ -9,6 +9,7 @@
 
 #include <array>
 #include <climits>
+#include <csignal>
 #include <ctime>
 #include <memory>
 
@@ -118,16 +119,22 @@ std::string load_status(std::int32_t pid, state::Identity& identity) {
   return status;
 }
 
+// A number of /proc/PID/stat, by its place in proc(5). The name, which is second, may hold
+// anything.
+std::optional<std::int64_t> stat_number(std::int32_t pid, std::size_t place) {
+  const std::string stat = proc_text(pid, "stat");
+  const auto fields =
+      split(trim(std::string_view{stat}.substr(std::min(stat.rfind(')'), stat.size()))), ' ');
+  return place - 2 < fields.size() ? parse_number<std::int64_t>(fields[place - 2]) : std::nullopt;
+}
+
 // /proc counts from the boot, in ticks, and that clock drifts against perf's. `now_ns` was read
 // before `uptime`, so every error makes the result earlier.
 std::uint64_t birth_of(std::int32_t pid, std::uint64_t now_ns, const timespec& uptime) {
-  constexpr std::size_t kStartTime = 20;  // Counted from the end of the name.
-  const std::string stat = proc_text(pid, "stat");
-  const auto fields =
-      split(std::string_view{stat}.substr(std::min(stat.rfind(')'), stat.size())), ' ');
-  if (fields.size() <= kStartTime) return 0;
-  const std::int64_t born = parse_number<std::int64_t>(fields[kStartTime]).value_or(0) *
-                            (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
+  constexpr std::size_t kStartTime = 22;
+  const auto ticks = stat_number(pid, kStartTime);
+  if (!ticks) return 0;
+  const std::int64_t born = *ticks * (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
   const std::int64_t age = uptime.tv_sec * 1'000'000'000 + uptime.tv_nsec - born;
   const std::int64_t estimate = static_cast<std::int64_t>(now_ns) - age - std::abs(age) / 1000;
   return static_cast<std::uint64_t>(std::max<std::int64_t>(estimate, 0));
@@ -288,6 +295,16 @@ bool Proc::read_members(const std::string& cgroup, std::unordered_set<std::int32
   // One that is not there has been removed, unless its name may be from a legacy hierarchy.
   return whole && folders < ProcessTable::kMaxCgroups &&
          (folders != 0 || !root->ends_with("/unified"));
+}
+
+std::optional<int> Proc::read_fatal_signal(std::int32_t tid) const {
+  constexpr std::size_t kExitCode = 52;
+  constexpr std::int64_t kCoreWasDumped = 0x80;
+  const auto code = stat_number(tid, kExitCode);
+  if (!code) return std::nullopt;
+  // Older kernels show a tracer's event here, above the signal's byte.
+  const std::int64_t signal = *code & ~kCoreWasDumped;
+  return signal < NSIG ? static_cast<int>(signal) : 0;
 }
 
 void Proc::read_command_line(std::int32_t pid, state::Identity& identity) const {

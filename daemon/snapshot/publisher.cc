@@ -10,7 +10,7 @@ namespace {
 
 // Code that has not been saved by then is listed as missing.
 constexpr std::chrono::seconds kCodeDeadline{20};
-// Process events tell a crash's signal only at its exit, once its memory has been freed.
+// Process events tell of a crash before they tell its signal.
 constexpr std::chrono::seconds kSignalDeadline{2};
 
 void add_command_line(const Process* process, v1::Trigger& trigger) {

@@ -48,7 +48,7 @@ struct Incident {
   // A process may survive a crash that it has reported itself, or has a handler for.
   Danger danger = Danger::kNone;
   int signal = 0;
-  bool signal_follows = false;  // The process's exit will tell it.
+  bool signal_follows = false;  // It is told later, as the process dies.
   int signal_code = 0;
   bool handled = false;
   std::optional<int> exit_status;  // Of a process, or of a handler that has exited.

@@ -1,15 +1,18 @@
 """Crashes and other triggers, without Intel PT."""
 
+import ctypes
 import os
 import signal
+import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from cgroups import cgroup_root
 from harness import BIN, run, wait_for
-from subjects import assert_worked, build, finish, samples, triggered, triggered_pids
+from subjects import assert_worked, build, finish, launch, samples, triggered, triggered_pids
 
 
 @pytest.fixture
@@ -202,6 +205,26 @@ def test_a_replaced_binary_is_never_probed_at_the_old_offsets(start_daemon, prog
     assert "has changed" in problem("placed") and counts(daemon, "placed") == (0, 0)
 
 
+@contextmanager
+def held_before_its_exit(*command):
+    """Gives the pid of a program that has died. As in a long core dump, its exit is yet to come."""
+    proceed, seize, trace_exit, exit_event = 7, 0x4206, 0x40, 6
+
+    def ptrace(request, data):
+        assert ctypes.CDLL(None).ptrace(request, process.pid, None, ctypes.c_long(data)) == 0
+
+    process = launch("sh", "-c", 'read -r go; exec "$@"', "sh", *command, stdin=subprocess.PIPE)
+    ptrace(seize, trace_exit)
+    process.stdin.close()
+    while (status := os.waitpid(process.pid, 0)[1]) >> 16 != exit_event:
+        ptrace(proceed, os.WSTOPSIG(status))
+    try:
+        yield process.pid
+    finally:
+        ptrace(proceed, 0)
+        process.wait(300)
+
+
 def test_without_the_tracepoint_process_events_stand_in(start_daemon, program):
     hide = ("for m in /sys/kernel/tracing /sys/kernel/debug; do umount -R $m 2>/dev/null; done; "
             'exec setpriv --bounding-set -sys_admin "$@"')
@@ -218,8 +241,9 @@ def test_without_the_tracepoint_process_events_stand_in(start_daemon, program):
     snapshot = triggered(daemon, pid)
     assert snapshot["trigger"]["signal"] == 11 and triggered_pids(daemon) == [pid]
     assert_worked(snapshot, pid)
-    # Only the exit tells the signal.
     assert triggered(daemon, finish(program, "large-fault"))["trigger"]["signal"] == 11
+    with held_before_its_exit(program, "fault") as pid:
+        assert triggered(daemon, pid)["trigger"]["signal"] == 11
 
 
 def test_a_clean_stop_finishes_a_crash_snapshot(start_daemon, program):

@@ -18,6 +18,10 @@ constexpr std::uint32_t kAcknowledgement = 0;
 constexpr std::uint32_t kCoreDump = 0x40000000;
 constexpr std::uint32_t kExit = 0x80000000;
 
+// A large core takes minutes to dump, so /proc is asked for the signal meanwhile.
+constexpr std::chrono::milliseconds kAskingPeriod{250};
+constexpr std::size_t kMaxDumping = 256;
+
 bool subscribe(int socket, std::uint32_t operation) {
   std::array<std::uint8_t, kEventOffset + sizeof operation> message{};
   store(message, 0, nlmsghdr{message.size(), NLMSG_DONE, 0, 0, 0});
@@ -57,7 +61,8 @@ std::optional<proc_event> receive(int socket) {
 
 }  // namespace
 
-Result<std::unique_ptr<CrashConnector>> CrashConnector::open(Loop& loop, Handlers handlers) {
+Result<std::unique_ptr<CrashConnector>> CrashConnector::open(Loop& loop, const Proc& proc,
+                                                             Handlers handlers) {
   UniqueFd socket{
       ::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_CONNECTOR)};
   sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pad = 0, .nl_pid = 0, .nl_groups = CN_IDX_PROC};
@@ -73,11 +78,16 @@ Result<std::unique_ptr<CrashConnector>> CrashConnector::open(Loop& loop, Handler
     return fail(EPERM, "the kernel sends no process events",
                 "grant CAP_NET_ADMIN, outside any container");
   }
-  return std::make_unique<CrashConnector>(loop, std::move(socket), std::move(handlers));
+  return std::make_unique<CrashConnector>(loop, proc, std::move(socket), std::move(handlers));
 }
 
-CrashConnector::CrashConnector(Loop& loop, UniqueFd socket, Handlers handlers)
-    : socket_(std::move(socket)), handlers_(std::move(handlers)), watch_(loop, socket_.get()) {
+CrashConnector::CrashConnector(Loop& loop, const Proc& proc, UniqueFd socket, Handlers handlers)
+    : proc_(proc),
+      socket_(std::move(socket)),
+      handlers_(std::move(handlers)),
+      watch_(loop, socket_.get()),
+      ask_timer_(loop),
+      inbox_(loop) {
   watch_.on_readable([this] { read(); });
 }
 
@@ -90,10 +100,34 @@ void CrashConnector::read() {
     if (!event) return;
     const auto& data = event->event_data;
     const auto what = static_cast<std::uint32_t>(event->what);
-    if (what == kCoreDump) handlers_.dumping(data.coredump.process_tgid, data.coredump.process_pid);
-    if (what == kExit)
+    if (what == kCoreDump) {
+      handlers_.dumping(data.coredump.process_tgid, data.coredump.process_pid);
+      if (dumping_.size() < kMaxDumping)
+        dumping_.emplace(data.coredump.process_tgid, data.coredump.process_pid);
+      ask_soon();
+    } else if (what == kExit) {
+      dumping_.erase(data.exit.process_tgid);
       handlers_.killed(data.exit.process_tgid, static_cast<int>(data.exit.exit_code & 0x7f));
+    }
   }
+}
+
+void CrashConnector::ask_soon() {
+  if (!ask_timer_.pending()) ask_timer_.start(kAskingPeriod, [this] { ask(); });
+}
+
+void CrashConnector::ask() {
+  if (dumping_.empty()) return;
+  ask_soon();
+  (void)asker_.try_post([this, send = inbox_.sender(), dumping = dumping_] {
+    for (const auto& [process, tid] : dumping) {
+      const std::optional<int> signal = proc_.read_fatal_signal(tid);
+      if (signal == 0) continue;
+      send([this, pid = process, signal] {
+        if (dumping_.erase(pid) != 0 && signal) handlers_.killed(pid, *signal);
+      });
+    }
+  });
 }
 
 }  // namespace itrace
