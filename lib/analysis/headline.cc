@@ -43,6 +43,7 @@ std::string crashed(const Report& report) {
   const int signal = report.has_fault() ? report.fault().signal() : trigger.signal();
   std::string text = fmt::format("{} {} {}", who(report), trigger.handled() ? "got" : "died of",
                                  signal_name(signal));
+  if (signal == 0) text = who(report) + " crashed";
   if (report.has_panic())
     text = who(report) + (report.panic().kind() == "panic" ? " panicked" : " had a fatal error");
   const auto& frames = report.stack().frames();

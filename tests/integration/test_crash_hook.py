@@ -4,12 +4,13 @@ import hashlib
 import os
 import random
 import shutil
+import socket
 import subprocess
 
 import pytest
 
 from harness import BIN, compile_program, run, wait_for
-from request_socket import CRASH, RequestSocket
+from request_socket import CRASH, LAYOUT, RequestSocket
 
 HOOK = BIN / "itrace-crash-hook"
 CORE = random.Random(1).randbytes(3 << 20)
@@ -99,3 +100,13 @@ def test_the_daemon_saves_a_crash_that_its_handler_hides(start_daemon, scratch):
     [snapshot] = wait_for(lambda: daemon.snapshots("comm=self_reporter"), "the snapshot")
     trigger = snapshot["trigger"]
     assert (trigger["kind"], trigger["signal"], trigger["exe"]) == ("crash", 11, str(program))
+
+
+def test_a_crash_whose_signal_is_unknown_is_given_none(start_daemon):
+    daemon = start_daemon('[trigger.crash]\nmatch = ["comm=cat"]\n')
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat, \
+            socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as reporter:
+        reporter.connect(str(daemon.request_socket))
+        reporter.send(LAYOUT.pack(b"ITR1", CRASH, cat.pid, cat.pid, 0, 0, 0, 0, b""))
+        wait_for(lambda: daemon.snapshots("comm=cat"), "the snapshot")
+    assert daemon.ctl("show", "latest").stdout.splitlines()[0] == f"cat (pid {cat.pid}) crashed"
