@@ -76,6 +76,14 @@ def fib(guest):
 
 
 @pytest.fixture
+def overflow_after(guest):
+    """overflow_after(n) has the trace overflow once, after n instructions, which must then run."""
+    knob = "/sys/module/pt_model/parameters/overflow_after"
+    yield lambda instructions: guest.run(f"echo {instructions} >{knob}")
+    assert guest.run(f"cat {knob}; echo 0 >{knob}").stdout == "0\n", "the overflow never came"
+
+
+@pytest.fixture
 def broadwell(guest):
     """A CPU with no timing packets, whose ring is one ToPA entry."""
     guest.run("rmmod pt_model; insmod /opt/pt_model.ko timing=0")

@@ -91,11 +91,10 @@ def test_a_store_stops_though_no_value_is_known(guest, itraced):
     assert "This is a store to" in stop and stack(calls) == ["main"]
 
 
-def test_a_gap_stops_once(guest, itraced):
-    knob = "/sys/module/pt_model/parameters/overflow_after"
+def test_a_gap_stops_once(guest, itraced, overflow_after):
+    overflow_after(5000)  # In the 6,000 of `checksum`, however many the C library runs before it.
     # A sample that fell before the gap would give the registers back, and with them the callers.
-    snapshot = crash(guest, itraced, f"echo 8000 > {knob}; /opt/workloads/sessions-O0",
-                     "sampling.enabled = false")
+    snapshot = crash(guest, itraced, "/opt/workloads/sessions-O0", "sampling.enabled = false")
     first, _, calls, second = debug(snapshot, "reverse-continue", "reverse-stepi", "bt",
                                     "reverse-continue")
     assert "a gap here (overflow" in first and "begins here" in second

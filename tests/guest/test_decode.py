@@ -13,7 +13,6 @@ from vm.perf import Recording, add_clock_ratio
 
 BUILD = Path(os.environ.get("ITRACE_BUILD_DIR", image.GUEST_DIR.parents[1] / "build"))
 STAGES = "exception longjmp signal fault dlopen threads swapcontext tail_call fork".split()
-KNOBS = "/sys/module/pt_model/parameters"
 
 
 @pytest.fixture
@@ -131,8 +130,8 @@ def test_wrapped_rings(record):
 
 
 @pytest.mark.essential
-def test_an_overflow_is_one_gap(guest, record):
-    guest.run(f"echo 15000 >{KNOBS}/overflow_after")
+def test_an_overflow_is_one_gap(record, overflow_after):
+    overflow_after(15000)
     recording, _ = record("-e intel_pt//u -a -Se", "fib 15")
     assert_same_as_perf(recording)
     assert_same_as_libipt(recording)

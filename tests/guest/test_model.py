@@ -10,7 +10,6 @@ from vm.perf import Recording, add_clock_ratio
 from vm.workloads import Crash, fib_calls, thread_owners
 
 PMU = "/sys/bus/event_source/devices/intel_pt"
-KNOBS = "/sys/module/pt_model/parameters"
 NUMBERS = itertools.count()
 
 
@@ -138,8 +137,8 @@ def test_a_fault_ends_the_trace_at_the_faulting_instruction(record):
     assert recording.calls(crash.pid)["clear_pointer"] == 1
 
 
-def test_an_injected_overflow_is_one_gap(guest, record):
-    guest.run(f"echo 15000 >{KNOBS}/overflow_after")
+def test_an_injected_overflow_is_one_gap(record, overflow_after):
+    overflow_after(15000)
     recording, output = record("-e intel_pt//u", "fib 15")
     assert len(recording.errors) == 1 and "Overflow" in recording.errors[0]
     assert 1900 < recording.calls(first_number(output))["fib"] <= 1973
