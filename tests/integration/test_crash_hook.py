@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -109,4 +110,5 @@ def test_a_crash_whose_signal_is_unknown_is_given_none(start_daemon):
         reporter.connect(str(daemon.request_socket))
         reporter.send(LAYOUT.pack(b"ITR1", CRASH, cat.pid, cat.pid, 0, 0, 0, 0, b""))
         wait_for(lambda: daemon.snapshots("comm=cat"), "the snapshot")
-    assert daemon.ctl("show", "latest").stdout.splitlines()[0] == f"cat (pid {cat.pid}) crashed"
+    # It has a place only if it had come to its read.
+    assert re.match(rf"cat \(pid {cat.pid}\) crashed( in |\n)", daemon.ctl("show", "latest").stdout)
