@@ -56,7 +56,8 @@ class Libipt {
 
   // Up to the first error. True if there was none. `proved` counts those up to the last branch that
   // a packet has told: libipt goes on to the next without one. `in_64_bits` counts those before
-  // any other mode.
+  // any other mode. It also stops where libipt proves to be a lap late with a change of mode, which
+  // since version 2.1 stays queued when its TIP is taken from behind a TNT.
   bool list(Bytes trace, Addresses& found, std::size_t& proved, std::size_t& in_64_bits) {
     constexpr std::size_t kEndless = 1 << 14;
     const pt_config config = make_pt_config(setup_, trace);
@@ -64,10 +65,17 @@ class Libipt {
         pt_insn_alloc_decoder(&config), pt_insn_free_decoder};
     pt_insn_set_image(decoder.get(), image_.get());
     int status = pt_insn_sync_set(decoder.get(), 0);
+    std::size_t landed = SIZE_MAX;  // The place of the latest jump's or call's target.
     for (std::uint64_t checked = 0;;) {
       for (pt_event event{}; status >= 0 && (status & pts_event_pending) != 0;) {
         status = pt_insn_event(decoder.get(), &event, sizeof(event));
         if (event.type == ptev_disabled) proved = found.size();
+        if (event.type == ptev_exec_mode && event.status_update == 0 &&
+            event.variant.exec_mode.mode != ptem_64bit && landed < found.size() &&
+            found[landed] == event.variant.exec_mode.ip) {
+          proved = landed + 1;
+          return false;
+        }
       }
       if (status < 0 || (status & pts_eos) != 0) return status >= 0 || status == -pte_eos;
       pt_insn instruction{};
@@ -76,6 +84,7 @@ class Libipt {
       if (instruction.mode == ptem_64bit && in_64_bits + 1 == found.size()) ++in_64_bits;
       const pt_insn_class kind = instruction.iclass;
       if (status >= 0 && (kind == ptic_cond_jump || kind == ptic_return)) proved = found.size();
+      if (kind == ptic_jump || kind == ptic_call) landed = found.size();
       if (found.size() % kEndless != 0) continue;
       const std::uint64_t before = checked;
       pt_insn_get_offset(decoder.get(), &checked);
