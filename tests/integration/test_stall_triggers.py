@@ -25,10 +25,36 @@ def test_only_a_long_wait_for_the_disk_fires_by_default(start_daemon):
     assert on["stall"]["settings"] == ["state=disk", "longer_than=30.0s"]
 
 
+def on_a_lock(program, seconds):
+    return (f'[trigger.stuck]\non = "stall"\nstate = ["lock"]\nrate = "100/min"\n'
+            f'longer_than = "{seconds}s"\nmatch = ["exe={program}"]\nscope = "process"\n')
+
+
+def test_threads_that_queue_up_are_one_stall_but_hide_no_later_one(start_daemon, scratch):
+    program = compile_program("stalls.cc", scratch / "stalls")
+    daemon = start_daemon(on_a_lock(program, 3))
+
+    def one_more_waits():
+        queue.stdin.write(b"\n")
+        queue.stdin.flush()
+        assert queue.stdout.readline() == b"ready\n"
+
+    def fired():
+        return sorted(Path(f"/proc/{entry['trigger']['tid']}/comm").read_text().strip()
+                      for entry in daemon.snapshots())
+
+    with ready(program, "queue") as queue:
+        time.sleep(0.9)  # More than the 0.6 s from one look to the next.
+        one_more_waits()
+        wait_for(fired, "the first stall")
+        one_more_waits()
+        wait_for(lambda: "late" in fired(), "the second stall")
+        assert fired() == ["early", "late"]
+
+
 def test_a_stall_fires_once_and_while_it_lasts(start_daemon, scratch):
     program = compile_program("stalls.cc", scratch / "stalls")
-    daemon = start_daemon(f'[trigger.stuck]\non = "stall"\nstate = ["lock"]\nrate = "100/min"\n'
-                          f'longer_than = "1s"\nmatch = ["exe={program}"]\nscope = "process"\n')
+    daemon = start_daemon(on_a_lock(program, 1))
     with ready(program, "mutex"), ready(program, "deadlock") as stuck:
         snapshot = triggered(daemon, stuck.pid)
         time.sleep(1)

@@ -42,7 +42,8 @@ class StallDetector final : public Detector {
     std::uint32_t switches = 0;
     std::uint32_t kind = 0;
     Clock::time_point since;
-    std::set<std::string> offered;  // To these triggers.
+    std::set<std::string> offered;                   // To these triggers.
+    std::map<std::string, Clock::time_point> fired;  // When it fired these.
   };
 
   std::vector<const TriggerConfig*> triggers() const {
@@ -85,32 +86,48 @@ class StallDetector final : public Detector {
         });
   }
 
-  // A wait whose start BPF has not seen counts from our first sight of it.
   void judge(const Look& look) {
     failure_ = look.failure;
+    follow(look);
+    for (const TriggerConfig* trigger : triggers()) offer(*trigger, look);
+  }
+
+  // A wait whose start BPF has not seen counts from our first sight of it.
+  void follow(const Look& look) {
     std::map<std::int32_t, Stall> earlier = std::exchange(stalls_, {});
-    std::set<std::pair<std::string, std::int32_t>> fired;
     for (const stall_report& report : look.reports) {
-      Stall& stall = stalls_[report.tid];
       const auto known = earlier.find(report.tid);
       if (known != earlier.end() && known->second.switches == report.switches &&
           known->second.kind == report.kind) {
-        stall = std::move(known->second);
+        stalls_[report.tid] = std::move(known->second);
       } else {
-        stall = {report.switches,
-                 report.kind,
-                 report.since_ns != 0 ? Clock::time_point{Duration{report.since_ns}}
-                                      : look.began + look.took,
-                 {}};
+        stalls_[report.tid] = {report.switches,
+                               report.kind,
+                               report.since_ns != 0 ? Clock::time_point{Duration{report.since_ns}}
+                                                    : look.began + look.took,
+                               {},
+                               {}};
       }
-      for (const TriggerConfig* trigger : triggers()) {
-        if (!trigger->states.contains(report.kind) ||
-            look.began - stall.since < trigger->longer_than ||
-            !stall.offered.insert(trigger->name).second || !is_meant(*trigger, report))
-          continue;
-        // One snapshot has all the threads of a process.
-        if (fired.emplace(trigger->name, report.pid).second) fire(*trigger, report, stall);
-      }
+    }
+  }
+
+  // A snapshot has all the threads of a process. So while a wait that has fired goes on, the others
+  // that were under way when it did are part of the same stall, however much younger they are.
+  void offer(const TriggerConfig& trigger, const Look& look) {
+    std::map<std::int32_t, Clock::time_point> last_fired;  // By pid.
+    for (const stall_report& report : look.reports) {
+      const auto& fired = stalls_[report.tid].fired;
+      if (const auto when = fired.find(trigger.name); when != fired.end())
+        last_fired[report.pid] = std::max(last_fired[report.pid], when->second);
+    }
+    for (const stall_report& report : look.reports) {
+      Stall& stall = stalls_[report.tid];
+      if (!trigger.states.contains(report.kind) || look.began - stall.since < trigger.longer_than ||
+          !stall.offered.insert(trigger.name).second || stall.since <= last_fired[report.pid] ||
+          !is_meant(trigger, report))
+        continue;
+      last_fired[report.pid] = stall.fired[trigger.name] = Clock::now();
+      fire(trigger, report, stall);
     }
   }
 

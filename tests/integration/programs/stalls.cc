@@ -209,6 +209,16 @@ int main(int /*argc*/, char** argv) {
                look_up();
              });
        }},
+      {"queue",
+       [] {
+         first.lock();
+         for (const char* name : {"early", "behind", "late"}) {
+           start(name, look_up).detach();
+           std::puts("ready");
+           std::fflush(stdout);
+           std::getchar();
+         }
+       }},
       {"self", [] { deadlock([] { take_both(first, first); }, ::pause); }},
       {"files",
        [] {
