@@ -150,6 +150,7 @@ def crash_storm(folder: Path) -> None:
         daemon.ctl("snapshot", "--last", "1ms")  # It waits for all before it.
         report("snapshots of the 50", len(saved(pids)), "", at_least=50)
         report("until the last is durable", time.monotonic() - began, "s")
+        report("gaps that status lists", len(daemon.json("status")["losses"]), "", at_most=0)
     with Daemon(folder / "loops", config) as daemon:
         settle(daemon)
         alone, beside = interleave(5, lambda: samples(0), lambda: samples(3))

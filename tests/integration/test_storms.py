@@ -23,7 +23,8 @@ def test_50_programs_that_crash_at_once_give_50_snapshots_with_stacks(start_daem
             assert all(process.stdout.readline() == b"ready\n" for process in crowd)
     for process in crowd:
         assert functions(triggered(daemon, process.pid))[:2] == ["fault", "main"]
-    assert not daemon.status()["losses"]
+    # A frozen CPU is listed once its copy takes a second: `bench/run crash-storm` counts those.
+    assert {loss["reason"] for loss in daemon.status()["losses"]} <= {"frozen"}
 
 
 def test_notices_that_did_not_fit_are_counted_without_a_further_crash(start_daemon, scratch):
