@@ -9,7 +9,7 @@
 
 #include "lib/base/fd.h"
 #include "lib/base/nobody.h"
-#include "lib/base/process_memory.h"
+#include "lib/base/process_stat.h"
 #include "lib/base/units.h"
 
 namespace itrace::analyst {

@@ -182,6 +182,15 @@ bool Jobs::has_room_for_trigger(const std::string& service, bool is_new_bug) con
   return count(true) < kMaxTriggered && own < kMaxTriggeredPerService * (is_new_bug ? 2 : 1);
 }
 
+std::map<std::int32_t, std::int32_t> Jobs::awaited_signals() const {
+  std::map<std::int32_t, std::int32_t> threads;
+  for (const JobPtr& job : jobs_) {
+    const v1::Trigger& trigger = job->header().trigger();
+    if (job->order.data.awaits_signal()) threads.emplace(trigger.pid(), trigger.tid());
+  }
+  return threads;
+}
+
 void Jobs::amend_signal(std::int32_t pid, int signal) {
   bool any = false;
   for (const JobPtr& job : jobs_) {

@@ -72,6 +72,8 @@ class Jobs {
   JobPtr trigger(Order order, std::shared_ptr<void> until_copied = {});
   // The first crash of a new bug may take twice the service's share.
   bool has_room_for_trigger(const std::string& service, bool is_new_bug = false) const;
+  // The crashed threads whose signal some job awaits, by process.
+  std::map<std::int32_t, std::int32_t> awaited_signals() const;
   // Gives a process's signal to the jobs that await it.
   void amend_signal(std::int32_t pid, int signal);
 

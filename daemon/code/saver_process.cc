@@ -11,6 +11,8 @@
 #include <csignal>
 #include <thread>
 
+#include "lib/base/process_stat.h"
+
 namespace itrace::code {
 namespace {
 
@@ -75,12 +77,6 @@ Result<> SaverProcess::spawn() {
   return {};
 }
 
-bool SaverProcess::wants_cpu() const {
-  const std::string stat = read_file(fmt::format("/proc/{}/stat", pid_)).value_or("");
-  const auto name_end = stat.rfind(')');
-  return name_end != std::string::npos && stat.substr(name_end).starts_with(") R");
-}
-
 Result<> SaverProcess::await(Duration patience, Answer& answer) const {
   // Time counts only while the child is blocked, so a busy or suspended machine blames no mount.
   constexpr std::chrono::milliseconds kTick{250};
@@ -94,7 +90,7 @@ Result<> SaverProcess::await(Duration patience, Answer& answer) const {
       if (::recv(socket_.get(), &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer) return {};
       return fail(EPIPE, "itraced-saver died");
     }
-    if (!wants_cpu()) blocked += kTick;
+    if (!wants_cpu(pid_)) blocked += kTick;
   }
   return fail(ETIMEDOUT, "its file system does not answer");
 }

@@ -46,7 +46,6 @@ class SaverProcess {
 
   Result<> spawn();
   Result<> await(Duration patience, Answer& answer) const;
-  bool wants_cpu() const;
   void abandon(std::uint64_t device);
   void restore_priority();  // Needs priority_mutex_.
 

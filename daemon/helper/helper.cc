@@ -16,7 +16,7 @@
 #include "lib/base/fd_message.h"
 #include "lib/base/folder.h"
 #include "lib/base/mapping.h"
-#include "lib/base/process_memory.h"
+#include "lib/base/process_stat.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -34,11 +34,6 @@ Duration cpu_time_of(int pid) {
   timespec time{};
   if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &time);
   return std::chrono::seconds{time.tv_sec} + Duration{time.tv_nsec};
-}
-
-bool wants_cpu(int pid) {
-  return read_file(fmt::format("/proc/{}/stat", pid)).value_or("").find(") R ") !=
-         std::string::npos;
 }
 
 }  // namespace

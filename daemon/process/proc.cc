@@ -17,6 +17,7 @@
 #include "daemon/process/table.h"
 #include "lib/base/cgroup.h"
 #include "lib/base/fd.h"
+#include "lib/base/process_stat.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/probe/machine.h"
@@ -117,15 +118,6 @@ std::string load_status(std::int32_t pid, state::Identity& identity) {
     identity.set_guessed_dumpable(static_cast<std::uint32_t>(*dumpable));
   }
   return status;
-}
-
-// A number of /proc/PID/stat, by its place in proc(5). The name, which is second, may hold
-// anything.
-std::optional<std::int64_t> stat_number(std::int32_t pid, std::size_t place) {
-  const std::string stat = proc_text(pid, "stat");
-  const auto fields =
-      split(trim(std::string_view{stat}.substr(std::min(stat.rfind(')'), stat.size()))), ' ');
-  return place - 2 < fields.size() ? parse_number<std::int64_t>(fields[place - 2]) : std::nullopt;
 }
 
 // /proc counts from the boot, in ticks, and that clock drifts against perf's. `now_ns` was read
@@ -297,13 +289,11 @@ bool Proc::read_members(const std::string& cgroup, std::unordered_set<std::int32
          (folders != 0 || !root->ends_with("/unified"));
 }
 
-std::optional<int> Proc::read_fatal_signal(std::int32_t tid) const {
+int Proc::read_fatal_signal(std::int32_t tid) const {
   constexpr std::size_t kExitCode = 52;
   constexpr std::int64_t kCoreWasDumped = 0x80;
-  const auto code = stat_number(tid, kExitCode);
-  if (!code) return std::nullopt;
   // Older kernels show a tracer's event here, above the signal's byte.
-  const std::int64_t signal = *code & ~kCoreWasDumped;
+  const std::int64_t signal = stat_number(tid, kExitCode).value_or(0) & ~kCoreWasDumped;
   return signal < NSIG ? static_cast<int>(signal) : 0;
 }
 

@@ -31,8 +31,8 @@ class Proc {
   virtual bool read_members(const std::string& cgroup,
                             std::unordered_set<std::int32_t>& pids) const;
   // Waits for an exec of the thread. The signal that is killing it, which Linux tells from 5.17 on,
-  // once its core dump has begun; else zero. Nothing if it is gone.
-  virtual std::optional<int> read_fatal_signal(std::int32_t tid) const;
+  // once its core dump has begun; else zero.
+  virtual int read_fatal_signal(std::int32_t tid) const;
 
   // These wait for the process's memory map, which a hung mount can hold for ever.
   // At most 1 KiB of it.

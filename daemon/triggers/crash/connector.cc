@@ -20,7 +20,6 @@ constexpr std::uint32_t kExit = 0x80000000;
 
 // A large core takes minutes to dump, so /proc is asked for the signal meanwhile.
 constexpr std::chrono::milliseconds kAskingPeriod{250};
-constexpr std::size_t kMaxDumping = 256;
 
 bool subscribe(int socket, std::uint32_t operation) {
   std::array<std::uint8_t, kEventOffset + sizeof operation> message{};
@@ -62,7 +61,7 @@ std::optional<proc_event> receive(int socket) {
 }  // namespace
 
 Result<std::unique_ptr<CrashConnector>> CrashConnector::open(Loop& loop, const Proc& proc,
-                                                             Handlers handlers) {
+                                                             Jobs& jobs, Dumping dumping) {
   UniqueFd socket{
       ::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_CONNECTOR)};
   sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pad = 0, .nl_pid = 0, .nl_groups = CN_IDX_PROC};
@@ -78,17 +77,20 @@ Result<std::unique_ptr<CrashConnector>> CrashConnector::open(Loop& loop, const P
     return fail(EPERM, "the kernel sends no process events",
                 "grant CAP_NET_ADMIN, outside any container");
   }
-  return std::make_unique<CrashConnector>(loop, proc, std::move(socket), std::move(handlers));
+  return std::make_unique<CrashConnector>(loop, proc, jobs, std::move(socket), std::move(dumping));
 }
 
-CrashConnector::CrashConnector(Loop& loop, const Proc& proc, UniqueFd socket, Handlers handlers)
+CrashConnector::CrashConnector(Loop& loop, const Proc& proc, Jobs& jobs, UniqueFd socket,
+                               Dumping dumping)
     : proc_(proc),
+      jobs_(jobs),
       socket_(std::move(socket)),
-      handlers_(std::move(handlers)),
+      dumping_(std::move(dumping)),
       watch_(loop, socket_.get()),
       ask_timer_(loop),
       inbox_(loop) {
   watch_.on_readable([this] { read(); });
+  ask_soon();  // A dump may have begun under the last daemon.
 }
 
 // Older kernels go on making events until each listener has said goodbye.
@@ -101,13 +103,10 @@ void CrashConnector::read() {
     const auto& data = event->event_data;
     const auto what = static_cast<std::uint32_t>(event->what);
     if (what == kCoreDump) {
-      handlers_.dumping(data.coredump.process_tgid, data.coredump.process_pid);
-      if (dumping_.size() < kMaxDumping)
-        dumping_.emplace(data.coredump.process_tgid, data.coredump.process_pid);
+      dumping_(data.coredump.process_tgid, data.coredump.process_pid);
       ask_soon();
     } else if (what == kExit) {
-      dumping_.erase(data.exit.process_tgid);
-      handlers_.killed(data.exit.process_tgid, static_cast<int>(data.exit.exit_code & 0x7f));
+      jobs_.amend_signal(data.exit.process_tgid, static_cast<int>(data.exit.exit_code & 0x7f));
     }
   }
 }
@@ -117,15 +116,13 @@ void CrashConnector::ask_soon() {
 }
 
 void CrashConnector::ask() {
-  if (dumping_.empty()) return;
+  const auto threads = jobs_.awaited_signals();
+  if (threads.empty()) return;
   ask_soon();
-  (void)asker_.try_post([this, send = inbox_.sender(), dumping = dumping_] {
-    for (const auto& [process, tid] : dumping) {
-      const std::optional<int> signal = proc_.read_fatal_signal(tid);
-      if (signal == 0) continue;
-      send([this, pid = process, signal] {
-        if (dumping_.erase(pid) != 0 && signal) handlers_.killed(pid, *signal);
-      });
+  (void)asker_.try_post([this, send = inbox_.sender(), threads] {
+    for (const auto& [process, tid] : threads) {
+      if (const int signal = proc_.read_fatal_signal(tid); signal != 0)
+        send([this, pid = process, signal] { jobs_.amend_signal(pid, signal); });
     }
   });
 }

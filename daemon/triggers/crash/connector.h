@@ -2,10 +2,9 @@
 // Nothing is frozen, and there are no registers. Loop thread only.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <optional>
 
+#include "daemon/capture/jobs.h"
 #include "daemon/loop/inbox.h"
 #include "daemon/loop/worker.h"
 #include "daemon/process/proc.h"
@@ -15,17 +14,14 @@ namespace itrace {
 
 class CrashConnector {
  public:
-  struct Handlers {
-    // Sent before the core is dumped, whatever the limit on its size. It does not name the signal.
-    std::function<void(std::int32_t pid, std::int32_t tid)> dumping;
-    // Sent at the exit, and before it if that is long in coming.
-    std::function<void(std::int32_t pid, int signal)> killed;
-  };
+  // Told before the core is dumped, whatever the limit on its size. The kernel names the signal
+  // later, and the jobs that await it get it then.
+  using Dumping = std::function<void(std::int32_t pid, std::int32_t tid)>;
 
   // Needs the initial namespaces and, before Linux 6.6, CAP_NET_ADMIN.
-  static Result<std::unique_ptr<CrashConnector>> open(Loop& loop, const Proc& proc,
-                                                      Handlers handlers);
-  CrashConnector(Loop& loop, const Proc& proc, UniqueFd socket, Handlers handlers);
+  static Result<std::unique_ptr<CrashConnector>> open(Loop& loop, const Proc& proc, Jobs& jobs,
+                                                      Dumping dumping);
+  CrashConnector(Loop& loop, const Proc& proc, Jobs& jobs, UniqueFd socket, Dumping dumping);
   ~CrashConnector();
 
  private:
@@ -34,9 +30,9 @@ class CrashConnector {
   void ask();
 
   const Proc& proc_;
+  Jobs& jobs_;
   UniqueFd socket_;
-  Handlers handlers_;
-  std::map<std::int32_t, std::int32_t> dumping_;  // The threads whose signal is untold, by process.
+  Dumping dumping_;
   FdWatch watch_;
   Timer ask_timer_;
   Inbox inbox_;

@@ -33,11 +33,7 @@ class CrashDetector final : public Detector {
       incident.signal_follows = true;
       around_.intake.report(std::move(incident));
     };
-    connector_ =
-        CrashConnector::open(around_.loop, around_.proc,
-                             {.dumping = dumping, .killed = [this](std::int32_t pid, int signal) {
-                                around_.jobs.amend_signal(pid, signal);
-                              }});
+    connector_ = CrashConnector::open(around_.loop, around_.proc, around_.jobs, dumping);
     tick();
   }
 

@@ -1,7 +1,13 @@
 #include <gtest/gtest.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "lib/base/cgroup.h"
 #include "lib/base/match.h"
+#include "lib/base/process_stat.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -106,6 +112,23 @@ TEST(Match, AnExclusionCoversACutNameThatCouldMatch) {
   const Subject renamed{7, 7, "a-very-long-nam", "", "/bin/web", 0, "/"};
   EXPECT_TRUE(Matcher::parse({"comm=*-name"})->may_match_any(renamed));
   EXPECT_FALSE(Matcher::parse({"comm=b*-name"})->may_match_any(renamed));
+}
+
+TEST(ProcessStat, ANameForgesNoField) {
+  constexpr std::size_t kParent = 4;
+  const pid_t child = ::fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    ::prctl(PR_SET_NAME, "a) R 1 (b");
+    ::_exit(::raise(SIGSTOP));
+  }
+  EXPECT_EQ(::waitpid(child, nullptr, WUNTRACED), child);
+  EXPECT_FALSE(wants_cpu(child));
+  EXPECT_TRUE(wants_cpu(::getpid()));
+  EXPECT_EQ(stat_number(child, kParent), ::getpid());
+  ::kill(child, SIGKILL);
+  ::waitpid(child, nullptr, 0);
+  EXPECT_EQ(stat_number(child, kParent), std::nullopt);
 }
 
 }  // namespace

@@ -1,9 +1,11 @@
 // What must happen before what, so that a crash survives whenever the daemon dies.
 
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include "daemon/snapshot/publisher.h"
 #include "daemon/store/store.h"
+#include "daemon/triggers/crash/connector.h"
 #include "tests/unit/daemon/rig.h"
 
 namespace itrace {
@@ -261,6 +263,21 @@ TEST_F(JobOrder, ACrashKeepsItsSignalWhicheverDaemonSeesTheExit) {
   ASSERT_EQ(successor.saved.jobs_size(), 1);
   EXPECT_EQ(successor.saved.jobs(0).header().trigger().signal_name(), "SIGSEGV");
   EXPECT_FALSE(successor.saved.jobs(0).awaits_signal());
+}
+
+TEST_F(JobOrder, ASuccessorAsksForTheSignalOfADumpThatBeganBeforeIt) {
+  State::Inherited left;
+  state::Job& dumping = *left.saved.add_jobs();
+  dumping.set_awaits_signal(true);
+  dumping.mutable_header()->mutable_trigger()->set_pid(7);
+  dumping.mutable_header()->mutable_trigger()->set_tid(8);
+  jobs.restore(left, [](const std::string& /*id*/) { return false; });
+  proc.dying[8] = SIGBUS;
+
+  UniqueFd silent{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  const CrashConnector connector{loop, proc, jobs, std::move(silent), nullptr};
+  ASSERT_TRUE(run_until([&] { return jobs.awaited_signals().empty(); }));
+  EXPECT_EQ(all_jobs().at(0)->header().trigger().signal_name(), "SIGBUS");
 }
 
 }  // namespace

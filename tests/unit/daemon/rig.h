@@ -23,7 +23,7 @@ class FakeClock final : public RingClock {
   std::atomic<std::uint64_t> skipped_ns = 0;
 };
 
-// It knows the users of some pids, and nothing else.
+// It knows the users and fatal signals of some pids, and nothing else.
 class FakeProc final : public Proc {
  public:
   bool read_owner(std::int32_t pid, state::Identity& identity) const override {
@@ -38,6 +38,9 @@ class FakeProc final : public Proc {
   }
   void read_cgroup(std::int32_t /*pid*/, state::Identity& /*identity*/) const override {}
   bool read_members(const std::string& /*cgroup*/, PidSet& /*pids*/) const override { return true; }
+  int read_fatal_signal(std::int32_t tid) const override {
+    return dying.contains(tid) ? dying.at(tid) : 0;
+  }
   void read_command_line(std::int32_t /*pid*/, state::Identity& /*identity*/) const override {}
   void scan_processes(const state::Scan& /*scan*/,
                       const std::function<void(state::Scan)>& /*deliver*/) const override {}
@@ -46,6 +49,7 @@ class FakeProc final : public Proc {
       const std::function<void(std::uint64_t, const std::string&)>& /*deliver*/) const override {}
 
   std::map<std::int32_t, std::uint32_t> users;
+  std::map<std::int32_t, int> dying;  // The signals, by thread.
 };
 
 struct Rig {
