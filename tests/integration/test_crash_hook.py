@@ -105,8 +105,11 @@ def test_the_daemon_saves_a_crash_that_its_handler_hides(start_daemon, scratch):
 
 def test_a_crash_whose_signal_is_unknown_is_given_none(start_daemon):
     daemon = start_daemon('[trigger.crash]\nmatch = ["comm=cat"]\n')
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat, \
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cat, \
             socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as reporter:
+        # Popen may return before the exec has renamed the child.
+        os.write(cat.stdin.fileno(), b".")
+        assert cat.stdout.read(1) == b"."
         reporter.connect(str(daemon.request_socket))
         reporter.send(LAYOUT.pack(b"ITR1", CRASH, cat.pid, cat.pid, 0, 0, 0, 0, b""))
         wait_for(lambda: daemon.snapshots("comm=cat"), "the snapshot")
