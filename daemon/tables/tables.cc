@@ -26,11 +26,11 @@ std::span<const Source* const> sources() {
 }
 
 std::vector<std::shared_ptr<Witness>> make_witnesses(Loop& loop, RingClock& clock, RingSet& rings,
-                                                     Tracker& tracker,
+                                                     const Proc& proc, Tracker& tracker,
                                                      const Result<WaitWatch>& watch,
                                                      std::shared_ptr<Witness> history) {
   return {make_threads_witness(loop, rings), make_living_witness(loop, clock, rings, watch),
-          make_logs_witness(loop, clock, tracker), std::move(history)};
+          make_logs_witness(loop, clock, proc, tracker), std::move(history)};
 }
 
 std::unique_ptr<Detector> make_detector(TriggerKind kind, const Surroundings& around) {

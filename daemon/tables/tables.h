@@ -9,7 +9,7 @@ namespace itrace {
 // A source may select by what an earlier one has selected. They are copied and shown from the last.
 std::span<const Source* const> sources();
 std::vector<std::shared_ptr<Witness>> make_witnesses(Loop& loop, RingClock& clock, RingSet& rings,
-                                                     Tracker& tracker,
+                                                     const Proc& proc, Tracker& tracker,
                                                      const Result<WaitWatch>& watch,
                                                      std::shared_ptr<Witness> history);
 SourceConfigs default_source_configs();

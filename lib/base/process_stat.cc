@@ -9,6 +9,8 @@
 namespace itrace {
 namespace {
 
+constexpr std::size_t kState = 3;
+
 // From the third on. The name, which is second, may hold anything.
 std::string stat_field(int pid, std::size_t place) {
   const std::string stat = read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
@@ -34,9 +36,11 @@ std::optional<std::int64_t> stat_number(int pid, std::size_t place) {
   return parse_number<std::int64_t>(stat_field(pid, place));
 }
 
-bool wants_cpu(int pid) {
-  constexpr std::size_t kState = 3;
-  return stat_field(pid, kState) == "R";
+bool wants_cpu(int pid) { return stat_field(pid, kState) == "R"; }
+
+bool is_idle(int pid) {
+  const std::string state = stat_field(pid, kState);
+  return state == "S" || state == "Z" || state.empty();
 }
 
 }  // namespace itrace

@@ -14,10 +14,12 @@ struct ProcessMemory {
 // Zeros if it has gone.
 ProcessMemory memory_of(int pid);
 
-// These two wait for an exec of the process.
+// These wait for an exec of the process.
 // A number of /proc/PID/stat, by its place in proc(5).
 std::optional<std::int64_t> stat_number(int pid, std::size_t place);
 // Whether it runs or is ready to.
 bool wants_cpu(int pid);
+// Whether it sleeps by its own choice, or has ended.
+bool is_idle(int pid);
 
 }  // namespace itrace

@@ -129,6 +129,16 @@ def test_a_crash_has_its_last_lines_in_the_journal(guest, itraced):
     assert itraced.json("show latest")["log"] == ["lost the lease"]
 
 
+def test_the_last_lines_wait_for_a_journal_that_is_behind(guest, itraced):
+    itraced.start()
+    guest.run("""export JOURNALD=$(systemctl show -P MainPID systemd-journald)
+        ulimit -c 0
+        systemd-cat bash -c 'kill -STOP $JOURNALD; echo lost the lease
+            { sleep 0.5; kill -CONT $JOURNALD; } & kill -ABRT $$'""", check=False)
+    itraced.await_listed()
+    assert itraced.json("show latest")["log"] == ["lost the lease"]
+
+
 def test_handled_true_fires_before_the_handler_overwrites_the_history(itraced, crash):
     itraced.start(SMALL_RINGS + 'handled = true\nmatch = ["comm=crasher"]\n')
     itraced.signal("STOP")

@@ -8,6 +8,7 @@
 
 #include "daemon/loop/errands.h"
 #include "daemon/sources/logs/oom_report.h"
+#include "lib/base/process_stat.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/kinds.h"
 
@@ -16,14 +17,26 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For the last lines to reach the journal, or the kernel to finish its report.
+// For the kernel to finish its report.
 constexpr Duration kSettling = 50ms;
+// After the crash, for a journald that is starved or flooded.
+constexpr Duration kLongestBacklog = 1500ms;
 constexpr Duration kPatience = 2s;
 constexpr Duration kOldestLine = 60s;
 constexpr std::size_t kMaxLines = 10;
 constexpr std::size_t kLongestLine = 500;
 
 bool has_journal() { return ::access("/run/systemd/journal/socket", F_OK) == 0; }
+
+// A line wakes journald as it is written, so once that sleeps it has stored all that came before.
+// Asking it to synchronize would tell too, but its loggers would then wait for the disk.
+void await_journald(const Proc& proc, Duration patience) {
+  const auto until = std::chrono::steady_clock::now() + patience;
+  std::unordered_set<std::int32_t> pids;
+  proc.read_members("/system.slice/systemd-journald.service", pids);
+  while (!std::ranges::all_of(pids, is_idle) && std::chrono::steady_clock::now() < until)
+    std::this_thread::sleep_for(5ms);
+}
 
 // Oldest first. The pid is the one that the kernel gave journald with each line.
 std::vector<std::string> last_lines(std::int32_t pid, std::int64_t since_ns,
@@ -59,8 +72,8 @@ std::string kernel_log() {
 
 class LogsWitness final : public Witness {
  public:
-  LogsWitness(Loop& loop, RingClock& clock, Tracker& tracker)
-      : clock_(clock), tracker_(tracker), errands_(loop, "itraced-logs", kPatience) {}
+  LogsWitness(Loop& loop, RingClock& clock, const Proc& proc, Tracker& tracker)
+      : clock_(clock), proc_(proc), tracker_(tracker), errands_(loop, "itraced-logs", kPatience) {}
 
   void testify(const Summons& summons, std::shared_ptr<Testimony> testimony, Task done) override {
     const v1::Trigger& trigger = summons.trigger;
@@ -73,12 +86,16 @@ class LogsWitness final : public Witness {
       since = std::max(since, clock_.to_wall(process->born_ns));
 
     errands_.run(
-        [=, pid = trigger.pid(), tid = trigger.tid()] {
-          std::this_thread::sleep_for(
-              std::min(kSettling, kSettling - Duration{wall_clock_ns() - then}));
+        [=, &proc = proc_, pid = trigger.pid(), tid = trigger.tid()] {
+          const auto rest_of = [&](Duration time) {
+            return std::min(time, time - Duration{wall_clock_ns() - then});
+          };
+          std::this_thread::sleep_for(rest_of(kSettling));
           Findings found;
           if (oom) found.oom = read_oom_report(kernel_log(), pid, tid);
-          if (has_journal()) found.lines = last_lines(pid, since, then + kPatience.count());
+          if (!has_journal()) return found;
+          await_journald(proc, rest_of(kLongestBacklog));
+          found.lines = last_lines(pid, since, then + kPatience.count());
           return found;
         },
         [testimony = std::move(testimony),
@@ -97,14 +114,16 @@ class LogsWitness final : public Witness {
   };
 
   RingClock& clock_;
+  const Proc& proc_;
   Tracker& tracker_;
   Errands<Findings> errands_;
 };
 
 }  // namespace
 
-std::shared_ptr<Witness> make_logs_witness(Loop& loop, RingClock& clock, Tracker& tracker) {
-  return std::make_shared<LogsWitness>(loop, clock, tracker);
+std::shared_ptr<Witness> make_logs_witness(Loop& loop, RingClock& clock, const Proc& proc,
+                                           Tracker& tracker) {
+  return std::make_shared<LogsWitness>(loop, clock, proc, tracker);
 }
 
 }  // namespace itrace

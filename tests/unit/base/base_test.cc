@@ -124,11 +124,13 @@ TEST(ProcessStat, ANameForgesNoField) {
   }
   EXPECT_EQ(::waitpid(child, nullptr, WUNTRACED), child);
   EXPECT_FALSE(wants_cpu(child));
+  EXPECT_FALSE(is_idle(child));
   EXPECT_TRUE(wants_cpu(::getpid()));
   EXPECT_EQ(stat_number(child, kParent), ::getpid());
   ::kill(child, SIGKILL);
   ::waitpid(child, nullptr, 0);
   EXPECT_EQ(stat_number(child, kParent), std::nullopt);
+  EXPECT_TRUE(is_idle(child));
 }
 
 }  // namespace
