@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 import pytest
@@ -156,7 +157,7 @@ def held_by_both(guest):
         ls fd | wc -l""").stdout.split()
 
 
-@pytest.mark.parametrize("batches", [1 if QUICK else 8], ids=lambda batches: str(25 * batches))
+@pytest.mark.parametrize("batches", [[13, 12] * (1 if QUICK else 8)], ids=lambda n: str(sum(n)))
 @pytest.mark.essential
 def test_random_kills_lose_and_leak_nothing(guest, itraced, batches):
     guest.run("""for unit in itraced itraced-keeper; do
@@ -164,24 +165,28 @@ def test_random_kills_lose_and_leak_nothing(guest, itraced, batches):
           printf '[Service]\\nRestartSec=0\\n' >/run/systemd/system/$unit.service.d/test.conf
         done
         systemctl daemon-reload""")
-    # Each kill costs some 100 KB of switch records, without which a marker has no thread. PT's own
-    # must span a batch: under emulation the scheduler's are too late to tell whose a trace is.
+    # Each kill costs up to 200 KB of switch records, without which a marker has no thread. PT's own
+    # 4 MiB must span a batch: under emulation the scheduler's are too late to say whose a trace is.
     before = itraced.start('[sampling]\nbuffer_per_cpu = "256K"\n[pt]\nbuffer_per_cpu = "16M"\n'
                            '[scheduler]\nbuffer_per_cpu = "8M"\n')
     held = held_by_both(guest)
 
-    for batch in range(batches):
+    checked_until = 0
+    for batch, size in enumerate(batches):
         began = time.monotonic()
-        output = guest.run(KILLS % (batch, 25), timeout=900).stdout
+        output = guest.run(KILLS % (batch, size), timeout=900).stdout
         kills = json.loads(f"[{output.rstrip().rstrip(',')}]")
-        assert [event_ids(kill["status"]) for kill in kills] == [event_ids(before)] * 25
+        assert [event_ids(kill["status"]) for kill in kills] == [event_ids(before)] * size
         snapshot = itraced.snapshot(f"--last {round(time.monotonic() - began) + 15}s")
-        assert snapshot.errors == []
-        assert [snapshot.calls(kill["marker"])["fib"] for kill in kills] == [fib_calls(5)] * 25
+        # The trace begins at a PSB, which may lie in a batch that has been checked already.
+        assert [error for error in snapshot.errors
+                if not 0 < float(re.search(r" time (\S+)", error)[1]) <= checked_until] == []
+        checked_until = int(snapshot.manifest["clock"]["perf_ns"]) / 1e9
+        assert [snapshot.calls(kill["marker"])["fib"] for kill in kills] == [fib_calls(5)] * size
 
     assert held_by_both(guest) == held
     listed = itraced.snapshots()
-    assert len(listed) > batches
+    assert len(listed) > len(batches)
     assert not [entry["id"] for entry in listed if entry.get("damaged")]
     stored = itraced.fetch_all()
     assert {snapshot.folder.name for snapshot in stored} == {entry["id"] for entry in listed}
