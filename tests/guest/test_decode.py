@@ -132,13 +132,15 @@ def test_wrapped_rings(record):
 @pytest.mark.essential
 def test_an_overflow_is_one_gap(record, overflow_after):
     overflow_after(15000)
-    recording, _ = record("-e intel_pt//u -a -Se", "fib 15")
+    recording, output = record("-e intel_pt//u -a -Se", "fib 15")
     assert_same_as_perf(recording)
     assert_same_as_libipt(recording)
     (gap,) = gaps(recording.data)
     assert "overflow" in gap
     calls = [line.split(maxsplit=2)[2] for line in export(recording.data, "calls").splitlines()]
-    assert 1800 < calls.count("call fib") < workloads.fib_calls(15)
+    # An interrupt ends the model's overflow, perhaps before it has lost a call.
+    by_perf = recording.calls(int(output.split()[0]))["fib"]
+    assert 1900 < calls.count("call fib") == by_perf <= workloads.fib_calls(15)
     assert calls.count("call main") == calls.count("return main") == 1
 
 
