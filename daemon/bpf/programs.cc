@@ -19,6 +19,10 @@ alignas(8) constexpr std::uint8_t kDeathWatch[]{
 #include "daemon/bpf/death_bytes.h"
 };
 
+alignas(8) constexpr std::uint8_t kExecWatch[]{
+#include "daemon/bpf/execs_bytes.h"
+};
+
 alignas(8) constexpr std::uint8_t kExitWatch[]{
 #include "daemon/bpf/exits_bytes.h"
 };
@@ -128,6 +132,8 @@ Result<BpfPrograms> open_death_watch(std::uint64_t first_key,
                                      const BpfPrograms::Descriptors& held) {
   return BpfPrograms::open(kDeathWatch, first_key, held);
 }
+
+Result<BpfPrograms> open_exec_watch() { return BpfPrograms::open(kExecWatch, 0, {}); }
 
 Result<BpfPrograms> open_exit_watch() { return BpfPrograms::open(kExitWatch, 0, {}); }
 

@@ -44,7 +44,8 @@ Result<BpfPrograms> open_death_watch(std::uint64_t first_key, const BpfPrograms:
 Result<BpfPrograms> open_sample_watch(std::uint64_t first_key,
                                       const BpfPrograms::Descriptors& held);
 
-// Those of exits.bpf.c, which no keeper holds.
+// Those of execs.bpf.c and exits.bpf.c, which no keeper holds.
+Result<BpfPrograms> open_exec_watch();
 Result<BpfPrograms> open_exit_watch();
 
 }  // namespace itrace

@@ -28,6 +28,4 @@ struct crash_report {
   // signal, a Go program has failed.
   __u32 exited;
   __u32 exit_status;
-  // Neither: the thread has just begun a program that is in memory alone.
-  __u32 unlinked_program;
 };

@@ -122,25 +122,11 @@ int before_sleep(void* context) {
   return 0;
 }
 
-// Its notices share a ring with those of crashes: twenty a second, after a burst of as many.
-static __always_inline void report_unlinked_program(void* context, struct mm_struct* mm) {
-  enum { kTmpfs = 0x01021994, kSecond = 1000000000 };
-  static __u64 paid_until;
-  const struct inode* inode = mm->exe_file->f_inode;
-  if (inode->i_nlink != 0 || inode->i_sb->s_magic != kTmpfs) return;
-  const __u64 now = bpf_ktime_get_ns();
-  if (paid_until > now + kSecond) return;
-  paid_until = (paid_until > now ? paid_until : now) + kSecond / 20;
-  struct crash_report report = {.unlinked_program = 1};
-  bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
-}
-
 // A process may be gone before /proc can tell its user.
 SEC("raw_tp/sched_process_exec")
 int after_exec(void* context) {
   struct task_struct* task = bpf_get_current_task_btf();
   look(context, task->real_cred->euid.val != task->real_parent->real_cred->euid.val);
-  report_unlinked_program(context, task->mm);
   return 0;
 }
 

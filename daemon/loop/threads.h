@@ -17,6 +17,12 @@ enum class Urgency { kOrdinary, kRealTime };
 // kernel refuses that.
 bool set_up_thread(std::thread& thread, const char* name, Urgency urgency);
 
+// Makes the calling thread a real-time one that will wake on `cpu`, if it may run there. It is not
+// pinned, or a real-time program that spins there could keep it, and so the daemon, from ever
+// ending. The kernel wakes such a thread where it last ran, unless another like it is running
+// there: so call this before each sleep.
+void be_real_time_on(std::size_t cpu);
+
 // A second loop. Its timers and watches are made before start(), and destroyed after stop().
 class LoopThread {
  public:

@@ -95,8 +95,6 @@ Recorder::Recorder(Loop& loop, Store& store, CodeCache& code, PerfClock clock,
       [this](state::Recorder& saved) { saved.set_recording_since(recording_since_); });
   if (watch_ && death_watch_) state_->keep(death_watch_->descriptors());
   poller_.sideband_came.listen([this] { tracker_.wake(); });
-  intake_.ran_from_memory.listen(
-      [this](std::int32_t pid) { fetcher_.memory_programs().hold_program_of(pid); });
   upkeep_.hotplug.listen([this] { inspect(true); });
   const auto publish_as = [this](const char* kind) {
     return [this, kind](const std::string& message) { bulletin_.publish(kind, message); };

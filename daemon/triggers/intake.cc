@@ -18,11 +18,7 @@ void give_up(const Group& group, State::Persisted /*proof*/) {
 Intake::Intake(const Means& means) : means_(means) {
   means.poller.glanced.listen([this](std::int32_t pid) { glance(pid); });
   means.poller.noticed.listen([this](const Poller::Notifiers& events, Bytes record) {
-    const auto notice = notice_in(events, record);
-    if (!notice) return;
-    if (notice->report().value_or(crash_report{}).unlinked_program != 0)
-      return ran_from_memory(notice->origin.pid);
-    stop_for(*notice);
+    if (const auto notice = notice_in(events, record)) stop_for(*notice);
   });
   means.sequence.collecting.listen([this] {
     std::unique_lock lock{early_mutex_};

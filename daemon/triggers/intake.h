@@ -42,9 +42,6 @@ class Intake {
 
   void note_lost_exits(std::uint64_t count) const;
 
-  // Heard on the polling thread, just after a process has begun a program that is in no folder.
-  Signal<std::int32_t> ran_from_memory;
-
  private:
   void stop_for(Notice notice);
   void glance(std::int32_t pid);

@@ -8,9 +8,13 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import time
 from pathlib import Path
 
+import pytest
+
+from awkward import ready
 from harness import BIN, SANITIZE, is_running, run, wait_for
 from subjects import (ROOMY, assert_worked, build, event_ids, finish, launch, proc_status, samples,
                       triggered, triggered_pids)
@@ -84,6 +88,21 @@ def test_a_dead_keeper_is_replaced_and_a_clean_stop_ends_it(start_daemon):
     assert daemon.process.wait(60) == 0
     wait_for(lambda: not is_running(keeper), "the keeper to end")
     assert not reasons(daemon.start().status())
+
+
+SPINNER = """import os, signal
+signal.alarm(60)
+os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
+print("ready", flush=True)
+while True: pass"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="the spinner takes a CPU")
+def test_a_real_time_program_that_spins_cannot_keep_a_daemon_from_ending(start_daemon):
+    daemon = start_daemon()
+    with ready(sys.executable, "-c", SPINNER, cpu=max(os.sched_getaffinity(0))) as spinner:
+        daemon.kill()
+        assert spinner.poll() is None
 
 
 def test_when_both_die_recording_starts_afresh_and_says_so(start_daemon):

@@ -254,9 +254,11 @@ os.execve(file, sys.argv[1:], {})"""
 
 def test_a_program_in_a_memfd_that_dies_at_once_has_its_names(daemon):
     program = compile_program("subject.c", daemon.folder / "from_memory", "-DWORK=work", "-static")
-    for _ in range(10):
-        crash = triggered(daemon, finish(sys.executable, "-c", FROM_MEMORY, program, "at-once"))
-        assert functions(crash)[:2] == ["fault", "main"]
+    cpus = sorted(os.sched_getaffinity(0))
+    for cpu in [None, cpus[0], cpus[-1]] * 10:  # The daemon holds 32 at once.
+        crash = triggered(
+            daemon, finish(sys.executable, "-c", FROM_MEMORY, program, "at-once", cpu=cpu))
+        assert functions(crash)[:2] == ["fault", "main"], crash.get("missing_code")
 
 
 def test_python_with_faulthandler(daemon):

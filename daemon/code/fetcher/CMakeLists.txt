@@ -1,1 +1,1 @@
-itrace_folder(USES daemon/loop daemon/privacy daemon/process lib/base)
+itrace_folder(USES daemon/bpf daemon/loop daemon/privacy daemon/process lib/base)

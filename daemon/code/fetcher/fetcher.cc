@@ -28,6 +28,10 @@ CodeFetcher::CodeFetcher(Loop& loop, RingClock& clock, const Proc& proc, Tracker
   tracker.mapped.listen([this](const auto& files, bool backlog) { save(files, backlog); });
 }
 
+int CodeFetcher::held_fd(const CodeFile& file) const {
+  return memory_programs_.find(makedev(file.major, file.minor), file.inode);
+}
+
 std::optional<MappedFile> CodeFetcher::choose_mapper(const ProcessTable::Unsaved& unsaved,
                                                      bool backlog) {
   ProcessSet& processes = journal_.table().processes();
@@ -38,7 +42,7 @@ std::optional<MappedFile> CodeFetcher::choose_mapper(const ProcessTable::Unsaved
   file.minor = unsaved.file->minor;
   file.inode = unsaved.file->inode;
   file.generation = unsaved.file->generation;
-  file.held = memory_programs_.find(makedev(file.major, file.minor), file.inode);
+  file.held = held_fd(*unsaved.file);
   for (auto mapper = unsaved.mappers.rbegin(); mapper != unsaved.mappers.rend(); ++mapper) {
     const Process* process = processes.at(mapper->pid, mapper->time_ns);
     if (process == nullptr || (chosen != nullptr && process->end_ns != 0)) continue;
@@ -95,9 +99,15 @@ void CodeFetcher::save(const std::vector<ProcessTable::Unsaved>& files, bool bac
       on_saved(unsaved, std::make_shared<const SavedCode>(std::move(refusal)));
       continue;
     }
+    const bool held = mapped->held >= 0;
     requests.push_back(
-        {std::move(*mapped), [this, send = inbox_.sender(), unsaved](CodeHandle code) {
-           send([this, unsaved, code = std::move(code)] { on_saved(unsaved, code); });
+        {std::move(*mapped), [this, send = inbox_.sender(), unsaved, held](CodeHandle code) {
+           send([this, unsaved, held, code = std::move(code)] {
+             // An exec maps its program before it is reported, so the hold may have come since.
+             if (!code->problem.empty() && !held && held_fd(*unsaved.file) >= 0)
+               return save({unsaved}, false);
+             on_saved(unsaved, code);
+           });
          }});
   }
   if (!requests.empty()) code_.save(std::move(requests), backlog);

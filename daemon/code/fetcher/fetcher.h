@@ -33,6 +33,7 @@ class CodeFetcher {
 
  private:
   void save(const std::vector<ProcessTable::Unsaved>& files, bool backlog);
+  int held_fd(const CodeFile& file) const;
   std::optional<MappedFile> choose_mapper(const ProcessTable::Unsaved& unsaved, bool backlog);
   void on_saved(const ProcessTable::Unsaved& unsaved, CodeHandle code);
   void save_in_place_of_exited();

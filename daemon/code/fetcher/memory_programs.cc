@@ -16,12 +16,15 @@ constexpr std::size_t kMostHeld = 32;
 constexpr std::uint64_t kLargest = 256 * kMiB;
 constexpr std::chrono::seconds kHeldFor{10};
 
+dev_t device_of_memfds() {
+  const UniqueFd own{::memfd_create("itraced", MFD_CLOEXEC)};
+  struct stat status {};
+  return ::fstat(own.get(), &status) == 0 ? status.st_dev : 0;
+}
+
 }  // namespace
 
-MemoryPrograms::MemoryPrograms() {
-  const UniqueFd own{::memfd_create("itraced", MFD_CLOEXEC)};
-  if (struct stat status{}; ::fstat(own.get(), &status) == 0) device_ = status.st_dev;
-}
+MemoryPrograms::MemoryPrograms() : device_(device_of_memfds()) {}
 
 void MemoryPrograms::hold_program_of(std::int32_t pid) {
   auto file = open_file(fmt::format("/proc/{}/exe", pid), O_PATH);

@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "lib/base/fd.h"
+#include "daemon/code/fetcher/exec_watch.h"
 
 namespace itrace {
 
@@ -14,7 +14,6 @@ class MemoryPrograms {
  public:
   MemoryPrograms();
 
-  void hold_program_of(std::int32_t pid);
   // A descriptor, or -1. It may be closed at any time, so its user must check what it is.
   int find(dev_t device, std::uint64_t inode) const;
   // Lets go of those that have had their time.
@@ -26,9 +25,12 @@ class MemoryPrograms {
     std::chrono::steady_clock::time_point until;
   };
 
-  dev_t device_ = 0;  // Of every memfd. Holding any other file would pin its mount.
+  void hold_program_of(std::int32_t pid);
+
+  const dev_t device_;  // Of every memfd. Holding any other file would pin its mount.
   mutable std::mutex mutex_;
   std::map<std::uint64_t, Held> by_inode_;
+  ExecWatch watch_{[this](std::int32_t pid) { hold_program_of(pid); }};
 };
 
 }  // namespace itrace

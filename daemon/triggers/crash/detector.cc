@@ -71,7 +71,6 @@ class CrashDetector final : public Detector {
                         tracepoint_->field<int>(raw, "code"),
                         tracepoint_->field<std::uint64_t>(raw, "sa_handler") != 0,
                         0,
-                        0,
                         0};
   }
 
