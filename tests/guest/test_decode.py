@@ -139,7 +139,7 @@ def test_an_overflow_is_one_gap(record, overflow_after):
     assert "overflow" in gap
     calls = [line.split(maxsplit=2)[2] for line in export(recording.data, "calls").splitlines()]
     # An interrupt ends the model's overflow, perhaps before it has lost a call.
-    by_perf = recording.calls(int(output.split()[0]))["fib"]
+    by_perf = recording.calls(workloads.first_number(output))["fib"]
     assert 1900 < calls.count("call fib") == by_perf <= workloads.fib_calls(15)
     assert calls.count("call main") == calls.count("return main") == 1
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from vm.perf import Recording, add_clock_ratio
-from vm.workloads import Crash, fib_calls, thread_owners
+from vm.workloads import Crash, fib_calls, first_number, thread_owners
 
 PMU = "/sys/bus/event_source/devices/intel_pt"
 NUMBERS = itertools.count()
@@ -30,10 +30,6 @@ def record(guest):
         add_clock_ratio(guest.shared / name, (guest.shared / "tsc_art_ratio").read_text())
         return Recording(guest.shared / name, guest.shared / "model-code"), result.stdout
     return run
-
-
-def first_number(output):
-    return int(output.split()[0])
 
 
 def count(packets, name):

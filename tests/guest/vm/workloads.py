@@ -32,6 +32,11 @@ def build() -> Path:
                        lambda folder: image.run_tool("sh", "-c", SCRIPT, folder, SOURCES))
 
 
+def first_number(output: str) -> int:
+    """Each program prints its pid first."""
+    return int(output.split()[0])
+
+
 def fib_calls(n: int) -> int:
     """How many times `fib N` calls its function."""
     return 1 if n < 2 else 1 + fib_calls(n - 1) + fib_calls(n - 2)
