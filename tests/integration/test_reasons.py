@@ -261,6 +261,19 @@ def test_a_program_in_a_memfd_that_dies_at_once_has_its_names(daemon):
         assert functions(crash)[:2] == ["fault", "main"], crash.get("missing_code")
 
 
+def test_each_cpu_has_its_thread_for_such_programs_again_after_a_stop(daemon):
+    def cpus():
+        tasks = Path(f"/proc/{daemon.process.pid}/task")
+        fields = [stat.read_text().split() for stat in tasks.glob("*/stat")]
+        return {int(each[38]) for each in fields if each[1:3] == ["(itraced-exec)", "S"]}
+
+    for _ in range(20):
+        with daemon.frozen():
+            pass
+        daemon.status()
+        wait_for(lambda: cpus() == os.sched_getaffinity(0), "a thread on each CPU", 10)
+
+
 def test_python_with_faulthandler(daemon):
     first, second, _ = opening(triggered(daemon, finish(
         sys.executable, "-X", "faulthandler", "-c",

@@ -2,11 +2,10 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <poll.h>
 #include <pthread.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include <array>
 #include <memory>
 #include <optional>
 
@@ -20,6 +19,8 @@ namespace {
 
 // The default of 8 MiB for each CPU would count where overcommit is forbidden.
 constexpr std::size_t kStackBytes = 256 * kKiB;
+// libbpf numbers its rings from 0.
+constexpr int kQuit = -1;
 
 }  // namespace
 
@@ -39,6 +40,9 @@ class ExecWatch::Sentry {
     };
     if (map_) ring_.reset(::ring_buffer__new(map_.get(), take, this, nullptr));
     if (!ring_) return fail_errno(errno, "making a ring");
+    epoll_event quit{.events = EPOLLIN, .data = {.fd = kQuit}};
+    if (::epoll_ctl(epoll(), EPOLL_CTL_ADD, watch_.quit_.get(), &quit) != 0)
+      return fail_errno(errno, "watching a ring");
 
     const auto enter = [](void* self) -> void* {
       static_cast<Sentry*>(self)->run();
@@ -56,16 +60,18 @@ class ExecWatch::Sentry {
   }
 
  private:
+  int epoll() const { return ::ring_buffer__epoll_fd(ring_.get()); }
+
   void run() {
     ::pthread_setname_np(::pthread_self(), "itraced-exec");
     // This waits for an RCU grace period, which the threads can share.
     const int map = map_.get();
     if (::bpf_map_update_elem(watch_.programs_->fd("exec_rings"), &cpu_, &map, BPF_ANY) != 0)
       log::warn("{}", fail_errno(errno, "watching for programs in memory").value().describe());
-    std::array<pollfd, 2> fds{{{watch_.quit_.get(), POLLIN, 0}, {map, POLLIN, 0}}};
-    while (fds[0].revents == 0) {
+    for (epoll_event event{}; event.data.fd != kQuit;) {
       be_real_time_on(cpu_);
-      ::poll(fds.data(), fds.size(), -1);
+      // Unlike poll, this returns after a stop or a freeze, which may have moved the thread.
+      ::epoll_wait(epoll(), &event, 1, -1);
       ::ring_buffer__consume(ring_.get());
     }
   }
