@@ -53,6 +53,7 @@ class HistoryBuilder {
   std::uint64_t cutoff() const { return cutoff_; }
   // Whether the snapshot has reason to hold the switch.
   bool wants(const SwitchRecord& change);
+  bool wants_cpu(std::uint32_t cpu) const;
 
   // `coverage` may be null.
   void keep(TimedRecord record, v1::Coverage* coverage);
@@ -73,7 +74,6 @@ class HistoryBuilder {
   std::map<std::uint32_t, CpuSchedule> schedules;  // By CPU, once the scheduler has selected.
 
  private:
-  bool wants_cpu(std::uint32_t cpu) const;
   void add_known_losses();
 
   std::uint64_t cutoff_ = 0;

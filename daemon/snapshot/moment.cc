@@ -76,9 +76,14 @@ void add_waiting_threads(HistoryBuilder& builder) {
   const bool dies = (trigger.signal() != 0 || trigger.has_exit_status()) && !trigger.handled();
   for (const Testimony::Waiting& waiting : testimony.waiting) {
     const v1::Details::State state = waiting.wait.state();
-    if (!dies || waiting.origin.pid != trigger.pid() || state == v1::Details::IO ||
-        state == v1::Details::UNINTERRUPTIBLE)
+    if (dies && waiting.origin.pid == trigger.pid() && state != v1::Details::IO &&
+        state != v1::Details::UNINTERRUPTIBLE)
+      continue;
+    if (waiting.wait.ongoing()) {
       add_waiting(builder, MadeEvent::kWaiting, waiting, nullptr);
+    } else if (builder.wants_cpu(waiting.origin.cpu)) {
+      add_waiting(builder, MadeEvent::kWait, waiting, nullptr);
+    }
   }
   builder.history.losses.insert(builder.history.losses.end(), testimony.losses.begin(),
                                 testimony.losses.end());

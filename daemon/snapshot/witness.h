@@ -50,8 +50,8 @@ struct Testimony {
   v1::Details details;
   Thread fault;
   std::map<std::int32_t, Thread> threads;
-  std::map<std::uint64_t, File> files;  // By the start of their code.
-  std::vector<Waiting> waiting;
+  std::map<std::uint64_t, File> files;       // By the start of their code.
+  std::vector<Waiting> waiting;              // Some of these waits have just ended.
   std::vector<std::string> runtime_records;  // Those of runtime_records.h, for any of the threads.
   std::vector<v1::Loss> losses;
   Past past;

@@ -56,6 +56,22 @@ Wait wait_of(const Thread& thread, const WaitNote& note, Time unknown_start) {
   return wait;
 }
 
+// The rings are copied one by one, and the threads looked at after that, so a note may know of a
+// waking that the switches lack. This gives its wait that end.
+Wait* end_by_note(std::vector<Wait>& waits, const Wait& told) {
+  const Details::Wait& facts = told.facts();
+  const auto wait = std::partition_point(waits.begin(), waits.end(), [&](const Wait& each) {
+    return each.span.end < facts.woken_ns();
+  });
+  if (wait == waits.end() || wait->waking || wait->for_cpu()) return nullptr;
+  const Time begun = wait->span.start + kSameMoment;
+  if (facts.start_ns() >= begun || facts.woken_ns() <= begun) return nullptr;
+  if (wait->span.end == decode::kForever) wait->span.end = facts.woken_ns();
+  wait->waking = told.waking;
+  wait->note = told.note;
+  return &*wait;
+}
+
 }  // namespace
 
 WaitLog::WaitLog(const decode::Recording& recording) : threads_(recording.threads.size()) {
@@ -182,20 +198,25 @@ void WaitLog::annotate(const Thread& thread, Span known, Time not_seen_since,
     const Wait told = wait_of(thread, note, std::min(not_seen_since, facts.time_ns()));
     Wait* same = nullptr;
     if (facts.state() == Details::RUNNING) continue;
+    // A thread that has been woken has the stack of its wait until it gets a CPU.
+    if (facts.ongoing() && told.for_cpu()) end_by_note(waits, told);
+    const bool follows =
+        told.span.start != 0 && (waits.empty() || told.span.start >= waits.back().span.end);
     if (!facts.ongoing()) {
       Wait* const* found =
           nearest(woken, facts.woken_ns(), [](const Wait* wait) { return wait->span.end; });
-      same = found != nullptr ? *found : nullptr;
-      if (same == nullptr && !told.began_earlier &&
-          (known.length() == 0 || told.span.end <= known.start))
-        more.push_back(told);
+      same = found != nullptr ? *found : end_by_note(waits, told);
+      const bool before =
+          !told.began_earlier && (known.length() == 0 || told.span.end <= known.start);
+      const bool after = follows && told.span.end > not_seen_since;
+      if (same == nullptr && (before || after)) more.push_back(told);
     } else if (!waits.empty() && waits.back().span.end == decode::kForever) {
       // It may have gone on, and stopped again, since the rings were copied.
       if (told.span.start < waits.back().span.start + kSameMoment &&
           told.for_cpu() == waits.back().for_cpu())
         same = &waits.back();
-    } else if (waits.empty() || told.span.start >= waits.back().span.end) {
-      if (told.span.start != 0) more.push_back(told);
+    } else if (follows) {
+      more.push_back(told);
     }
     if (same == nullptr) continue;
     same->note = &note;

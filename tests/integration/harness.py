@@ -1,6 +1,7 @@
 """Runs the real programs on the host's kernel, in temporary directories."""
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -32,6 +33,11 @@ enabled = false
 [store]
 keep_free = "64M"
 """
+
+
+def ptrace(request, tid, data=0):
+    number = {"continue": 7, "detach": 17, "seize": 0x4206, "interrupt": 0x4207}[request]
+    assert ctypes.CDLL(None).ptrace(number, tid, None, ctypes.c_long(data)) == 0
 
 
 def wait_for(condition, what, timeout=60):
@@ -134,6 +140,21 @@ class Daemon:
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
         yield
         self.process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def holding(self, thread):
+        """Only the thread of that name stands still in here."""
+        any_thread = 0x40000000
+        (tid,) = [int(comm.parent.name)
+                  for comm in Path(f"/proc/{self.process.pid}/task").glob("*/comm")
+                  if comm.read_text() == thread + "\n"]
+        ptrace("seize", tid)
+        ptrace("interrupt", tid)
+        os.waitpid(tid, any_thread)
+        try:
+            yield
+        finally:
+            ptrace("detach", tid)
 
     def kill(self):
         self.process.kill()

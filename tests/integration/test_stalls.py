@@ -1,10 +1,12 @@
 """`show` says who waited, for whom, and what that one was doing."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -173,6 +175,45 @@ def test_a_lock_that_is_merely_held_is_no_deadlock(daemon, own):
     found = report(after(daemon, own, "no-deadlock"))
     assert not found["deadlocks"] and threads_of(found) == ["other", "one"]
     assert found["critical_path"][0]["certainty"] == "certain" and path_of(found)[0]["ongoing"]
+
+
+def released_after_the_copy(daemon, *command):
+    """A snapshot of a program that goes on before the daemon has looked at its threads."""
+    def copies():
+        return daemon.status()["counters"]["ring_copies"]
+
+    with ready(*command) as process:
+        before = copies()
+        with daemon.holding("itraced-threads"):
+            request = launch(BIN / "itracectl", "--socket", daemon.socket, "--json", "snapshot",
+                             f"pid={process.pid}", stdout=subprocess.PIPE)
+            wait_for(lambda: copies() != before, "the copy")
+            os.write(process.stdin.fileno(), b"\n")
+            assert process.stdout.readline() == b"ready\n"
+        return json.loads(request.communicate()[0])
+
+
+def test_a_wait_that_ends_while_the_snapshot_is_taken_has_its_stack_and_waker(daemon, own):
+    found = report(released_after_the_copy(daemon, own, "release"))
+    assert threads_of(found) == ["request", own.name[:15]]
+    waiter = path_of(found)[0]
+    assert "look_up" in names(waiter) and waiter["stack"]["origin"] == "wait"
+    assert waiter["object"].startswith("a lock at 0x") and waiter["ongoing"]
+
+
+TWO_WAITS = """import sys, threading
+def first_wait():
+    threading.Timer(0.4, print, ["ready"], {"flush": True}).start()
+    sys.stdin.readline()
+first_wait()
+print("ready", flush=True)
+sys.stdin.readline()"""
+
+
+def test_such_a_wait_has_its_python_calls_when_another_has_begun(daemon):
+    found = report(released_after_the_copy(daemon, sys.executable, "-c", TWO_WAITS), "--full")
+    (wait,) = [wait for wait in found["longest_waits"] if wait["system_call"] == "read"]
+    assert "first_wait" in names(wait) and wait["ongoing"]
 
 
 def test_a_thread_that_only_sleeps_is_no_stall(daemon):

@@ -1,6 +1,5 @@
 """Crashes and other triggers, without Intel PT."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cgroups import cgroup_root
-from harness import BIN, run, wait_for
+from harness import BIN, ptrace, run, wait_for
 from subjects import assert_worked, build, finish, launch, samples, triggered, triggered_pids
 
 
@@ -208,20 +207,16 @@ def test_a_replaced_binary_is_never_probed_at_the_old_offsets(start_daemon, prog
 @contextmanager
 def held_before_its_exit(*command):
     """Gives the pid of a program that has died. As in a long core dump, its exit is yet to come."""
-    proceed, seize, trace_exit, exit_event = 7, 0x4206, 0x40, 6
-
-    def ptrace(request, data):
-        assert ctypes.CDLL(None).ptrace(request, process.pid, None, ctypes.c_long(data)) == 0
-
+    trace_exit, exit_event = 0x40, 6
     process = launch("sh", "-c", 'read -r go; exec "$@"', "sh", *command, stdin=subprocess.PIPE)
-    ptrace(seize, trace_exit)
+    ptrace("seize", process.pid, trace_exit)
     process.stdin.close()
     while (status := os.waitpid(process.pid, 0)[1]) >> 16 != exit_event:
-        ptrace(proceed, os.WSTOPSIG(status))
+        ptrace("continue", process.pid, os.WSTOPSIG(status))
     try:
         yield process.pid
     finally:
-        ptrace(proceed, 0)
+        ptrace("continue", process.pid)
         process.wait(300)
 
 

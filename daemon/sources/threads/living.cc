@@ -1,7 +1,9 @@
 #include "daemon/sources/threads/living.h"
 
+#include "daemon/capture/jobs.h"
 #include "daemon/loop/errands.h"
 #include "daemon/rings/losses.h"
+#include "daemon/sources/threads/late_waits.h"
 #include "daemon/sources/threads/owners.h"
 
 namespace itrace {
@@ -102,9 +104,10 @@ class LivingWitness final : public Witness {
           search.read(pids, others);
           return search.finish();
         },
-        [now, testimony = std::move(testimony),
+        [this, now, copy = summons.job.rest, testimony = std::move(testimony),
          done = std::move(done)](std::optional<Findings> found) {
           if (!found) found = Findings{{}, {}, 0, "the kernel did not give them in time"};
+          add_late_waits(rings_, *copy, *testimony);
           for (WaitRecord& record : found->threads)
             testimony->waiting.push_back(std::move(record.waiting));
           std::move(found->runtime_records.begin(), found->runtime_records.end(),

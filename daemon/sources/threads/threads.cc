@@ -6,7 +6,7 @@
 
 #include "daemon/sources/source.h"
 #include "daemon/sources/threads/last_words.h"
-#include "lib/perf/ring.h"
+#include "daemon/sources/threads/recent_samples.h"
 #include "lib/snapshot/kinds.h"
 
 namespace itrace {
@@ -79,28 +79,17 @@ class ThreadsWitness final : public Witness {
   static void read(const PerfEvent& event, Hearing& hearing) {
     const std::uint64_t head = event.head();
     const std::uint64_t fresh = std::exchange(hearing.heads[event.id()], head) - head;
-    std::vector<std::pair<std::size_t, std::string>> found;
-    search_backward(event.data(), head, event.spec().attr, [&](Bytes record, std::size_t distance) {
-      if (distance > fresh) return false;
-      if (header_of(record).type != PERF_RECORD_SAMPLE) return true;
-      const std::uint64_t time = origin_of(record).time;
-      if (time + kEarliestNs < hearing.trigger.time_ns()) return false;
-      if (time > hearing.trigger.time_ns() + kLatestNs) return true;
-      const auto parts = parse_sample(event.spec().attr, record);
-      if (parts && load<runtime_head>(parts->raw, 0).pid == hearing.trigger.pid())
-        found.emplace_back(distance, text_of(record));
-      return true;
-    });
-    // A record that was overwritten meanwhile may have another process's memory in it.
-    const std::uint64_t overwritten =
-        head - event.head() + sizeof(last_record) + 2UL * kLastDataBytes;
-    for (auto next = found.rbegin(); next != found.rend(); ++next) {
-      const Bytes record = bytes_of(next->second);
-      const auto parts = parse_sample(event.spec().attr, record);
-      if (parts && next->first + overwritten <= event.data().size())
-        hearing.by_birth.try_emplace(load<runtime_head>(parts->raw, 0).birth, hearing.trigger)
-            .first->second.add(origin_of(record).time, parts->raw);
-    }
+    const std::uint64_t time_ns = hearing.trigger.time_ns();
+    take_recent_samples(
+        event, {head, fresh, time_ns - std::min(time_ns, kEarliestNs)},
+        [&](const Origin& origin, Bytes raw) {
+          return origin.time <= time_ns + kLatestNs &&
+                 load<runtime_head>(raw, 0).pid == hearing.trigger.pid();
+        },
+        [&](const Origin& origin, Bytes raw) {
+          hearing.by_birth.try_emplace(load<runtime_head>(raw, 0).birth, hearing.trigger)
+              .first->second.add(origin.time, raw);
+        });
   }
 
   void poll() {

@@ -219,6 +219,17 @@ int main(int /*argc*/, char** argv) {
            std::getchar();
          }
        }},
+      {"release",
+       [] {
+         first.lock();
+         std::thread waiter = start("request", look_up);
+         ::usleep(400'000);
+         std::puts("ready");
+         std::fflush(stdout);
+         std::getchar();
+         first.unlock();
+         waiter.join();
+       }},
       {"self", [] { deadlock([] { take_both(first, first); }, ::pause); }},
       {"files",
        [] {

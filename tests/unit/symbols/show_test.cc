@@ -168,6 +168,52 @@ TEST(Schedule, AWakingEndsAWaitWhoseSwitchBackIsMissing) {
   EXPECT_EQ(waits[0].waking.value_or(Waking{}).tid, 7);
 }
 
+// The switches end at 100 ms, with a thread that has been asleep since 20 ms.
+class LateNote : public testing::Test {
+ protected:
+  static constexpr Time kMs = 1'000'000;
+
+  LateNote() {
+    recording_.threads_by_tid[thread_.tid] = {&thread_};
+    recording_.end = 100 * kMs;
+    recording_.runs = {{10 * kMs, 20 * kMs, &thread_, 0, true, true, false}};
+    recording_.details = details_;
+    note_.set_tid(thread_.tid);
+    note_.set_start_ns(20 * kMs);
+    note_.set_woken_ns(105 * kMs);
+    note_.set_time_ns(110 * kMs);
+    note_.set_waker_tid(7);
+  }
+
+  // Whether the note is taken for that wait's, and the waker that the wait then has.
+  std::pair<bool, std::int32_t> outcome() const {
+    const Schedule schedule{recording_};
+    const Wait wait = schedule.waits(thread_, {0, recording_.end}).at(0);
+    EXPECT_EQ(wait.state, Details::ASLEEP);
+    EXPECT_EQ(wait.span.start, 20 * kMs);
+    EXPECT_TRUE(wait.ongoing);
+    return {&wait.facts() == &note_, wait.waking.value_or(Waking{}).tid};
+  }
+
+  decode::Recording recording_;
+  const Thread& thread_ = recording_.threads.emplace_back();
+  std::shared_ptr<Details> details_ = std::make_shared<Details>();
+  Details::Wait& note_ = *details_->add_waits();
+};
+
+TEST_F(LateNote, GivesTheWaitItsStackAndWaker) { EXPECT_EQ(outcome(), std::pair(true, 7)); }
+
+TEST_F(LateNote, OfAThreadThatHasYetToGetACpuGivesTheStack) {
+  note_.set_ongoing(true);
+  note_.set_state(Details::RUNNABLE);
+  EXPECT_EQ(outcome(), std::pair(true, 0));
+}
+
+TEST_F(LateNote, OfTheNextWaitGivesNothing) {
+  note_.set_start_ns(101 * kMs);
+  EXPECT_EQ(outcome(), std::pair(false, 0));
+}
+
 TEST(Schedule, NothingIsClaimedOfAPauseInsideAWait) {
   decode::Recording recording;
   const Thread& thread = recording.threads.emplace_back();
