@@ -195,9 +195,11 @@ void WaitLog::annotate(const Thread& thread, Span known, Time not_seen_since,
   std::vector<Wait> more;
   for (const WaitNote& note : threads_[thread.index].notes) {
     const Details::Wait& facts = *note.facts;
-    const Wait told = wait_of(thread, note, std::min(not_seen_since, facts.time_ns()));
+    Wait told = wait_of(thread, note, std::min(not_seen_since, facts.time_ns()));
     Wait* same = nullptr;
     if (facts.state() == Details::RUNNING) continue;
+    // A timeout is no cause if the thread then waited again, which it is too late to see.
+    if (facts.cause() == Details::TIMER && told.span.end > not_seen_since) told.waking.reset();
     // A thread that has been woken has the stack of its wait until it gets a CPU.
     if (facts.ongoing() && told.for_cpu()) end_by_note(waits, told);
     const bool follows =

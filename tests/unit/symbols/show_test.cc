@@ -209,6 +209,11 @@ TEST_F(LateNote, OfAThreadThatHasYetToGetACpuGivesTheStack) {
   EXPECT_EQ(outcome(), std::pair(true, 0));
 }
 
+TEST_F(LateNote, OfATimeoutGivesNoCauseSinceTheWaitMayBeginAgain) {
+  note_.set_cause(Details::TIMER);
+  EXPECT_EQ(outcome(), std::pair(true, 0));
+}
+
 TEST_F(LateNote, OfTheNextWaitGivesNothing) {
   note_.set_start_ns(101 * kMs);
   EXPECT_EQ(outcome(), std::pair(false, 0));
