@@ -72,6 +72,37 @@ Wait* end_by_note(std::vector<Wait>& waits, const Wait& told) {
   return &*wait;
 }
 
+// A note tells of a wait that the switches know, or of one beyond them, or of neither.
+struct Match {
+  Wait* same = nullptr;
+  bool is_new = false;
+};
+
+bool follows(const Wait& told, const std::vector<Wait>& waits) {
+  return told.span.start != 0 && (waits.empty() || told.span.start >= waits.back().span.end);
+}
+
+Match match_ended(std::vector<Wait>& waits, const std::vector<Wait*>& woken, const Wait& told,
+                  Span known, Time not_seen_since) {
+  Wait* const* found =
+      nearest(woken, told.facts().woken_ns(), [](const Wait* wait) { return wait->span.end; });
+  if (Wait* same = found != nullptr ? *found : end_by_note(waits, told)) return {same};
+  const bool before = !told.began_earlier && (known.length() == 0 || told.span.end <= known.start);
+  return {nullptr, before || (follows(told, waits) && told.span.end > not_seen_since)};
+}
+
+Match match_ongoing(std::vector<Wait>& waits, const Wait& told) {
+  // A thread that has been woken has the stack of its wait until it gets a CPU.
+  if (told.for_cpu()) end_by_note(waits, told);
+  if (waits.empty() || waits.back().span.end != decode::kForever)
+    return {nullptr, follows(told, waits)};
+  // It may have gone on, and stopped again, since the rings were copied.
+  Wait& last = waits.back();
+  const bool is_same =
+      told.span.start < last.span.start + kSameMoment && told.for_cpu() == last.for_cpu();
+  return {is_same ? &last : nullptr};
+}
+
 }  // namespace
 
 WaitLog::WaitLog(const decode::Recording& recording) : threads_(recording.threads.size()) {
@@ -196,30 +227,13 @@ void WaitLog::annotate(const Thread& thread, Span known, Time not_seen_since,
   for (const WaitNote& note : threads_[thread.index].notes) {
     const Details::Wait& facts = *note.facts;
     Wait told = wait_of(thread, note, std::min(not_seen_since, facts.time_ns()));
-    Wait* same = nullptr;
     if (facts.state() == Details::RUNNING) continue;
     // A timeout is no cause if the thread then waited again, which it is too late to see.
     if (facts.cause() == Details::TIMER && told.span.end > not_seen_since) told.waking.reset();
-    // A thread that has been woken has the stack of its wait until it gets a CPU.
-    if (facts.ongoing() && told.for_cpu()) end_by_note(waits, told);
-    const bool follows =
-        told.span.start != 0 && (waits.empty() || told.span.start >= waits.back().span.end);
-    if (!facts.ongoing()) {
-      Wait* const* found =
-          nearest(woken, facts.woken_ns(), [](const Wait* wait) { return wait->span.end; });
-      same = found != nullptr ? *found : end_by_note(waits, told);
-      const bool before =
-          !told.began_earlier && (known.length() == 0 || told.span.end <= known.start);
-      const bool after = follows && told.span.end > not_seen_since;
-      if (same == nullptr && (before || after)) more.push_back(told);
-    } else if (!waits.empty() && waits.back().span.end == decode::kForever) {
-      // It may have gone on, and stopped again, since the rings were copied.
-      if (told.span.start < waits.back().span.start + kSameMoment &&
-          told.for_cpu() == waits.back().for_cpu())
-        same = &waits.back();
-    } else if (follows) {
-      more.push_back(told);
-    }
+    const auto [same, is_new] = facts.ongoing()
+                                    ? match_ongoing(waits, told)
+                                    : match_ended(waits, woken, told, known, not_seen_since);
+    if (is_new) more.push_back(told);
     if (same == nullptr) continue;
     same->note = &note;
     if (!same->for_cpu()) same->state = told.state;
