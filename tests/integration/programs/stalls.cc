@@ -78,6 +78,12 @@ APART void idle() {
   while (true) ::usleep(2000);
 }
 
+void meet() {
+  std::puts("ready");
+  std::fflush(stdout);
+  std::getchar();
+}
+
 std::thread start(const char* name, const std::function<void()>& work) {
   return std::thread{[=] {
     ::pthread_setname_np(::pthread_self(), name);
@@ -214,9 +220,7 @@ int main(int /*argc*/, char** argv) {
          first.lock();
          for (const char* name : {"early", "behind", "late"}) {
            start(name, look_up).detach();
-           std::puts("ready");
-           std::fflush(stdout);
-           std::getchar();
+           meet();
          }
        }},
       {"release",
@@ -224,9 +228,7 @@ int main(int /*argc*/, char** argv) {
          first.lock();
          std::thread waiter = start("request", look_up);
          ::usleep(400'000);
-         std::puts("ready");
-         std::fflush(stdout);
-         std::getchar();
+         meet();
          first.unlock();
          waiter.join();
        }},
@@ -239,8 +241,6 @@ int main(int /*argc*/, char** argv) {
        }},
   };
   ways.at(argv[1])();
-  std::puts("ready");
-  std::fflush(stdout);
-  std::getchar();
+  meet();
   ::_exit(0);
 }
