@@ -188,6 +188,18 @@ struct pid {
   struct upid numbers[1];
 } KERNEL_TYPE;
 
+struct kernfs_node {
+  __u64 id;
+} KERNEL_TYPE;
+
+struct cgroup {
+  struct kernfs_node* kn;
+} KERNEL_TYPE;
+
+struct css_set {
+  struct cgroup* dfl_cgrp;
+} KERNEL_TYPE;
+
 struct task_struct {
   unsigned int flags;
   int pid;
@@ -249,6 +261,13 @@ static __always_inline void* entry_of(void* array, __u32 index) {
 static __always_inline __u64 mix(__u64 a, __u64 b) {
   const __u64 product = (a ^ b) * 0x9e3779b97f4a7c15ULL;
   return product ^ product >> 29;
+}
+
+// The address alone would soon be that of a new cgroup, and the id alone knows nothing of cgroup
+// v1.
+static __always_inline __u64 service_of(struct task_struct* task) {
+  struct css_set* cgroups = BPF_CORE_READ(task, cgroups);
+  return mix(mix((__u64)cgroups, 1), BPF_CORE_READ(cgroups, dfl_cgrp, kn, id));
 }
 
 // SIGQUIT to SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ and SIGSYS.

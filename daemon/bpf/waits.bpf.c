@@ -122,7 +122,7 @@ static __always_inline int deserves_stacks(struct task_struct* sleeper, __u64 pl
   enum { kKnownPlace, kNewProcess, kNewPlace, kPlaceBurst = 4, kServiceBurst = 32 };
   const __u64 order = 1ULL + (times_shortest >= 8) + (times_shortest >= 64) +
                       (times_shortest >= 512) + (times_shortest >= 4096);
-  const __u64 service = mix((__u64)BPF_CORE_READ(sleeper, cgroups), order);
+  const __u64 service = mix(service_of(sleeper), order);
   const __u64 place_key = mix(service, place);
   const __u64 place_price = 10 * kSecond;
   __u64 place_owed = 0;

@@ -111,6 +111,20 @@ def test_stock_perf_reads_the_waits_and_the_switches(daemon, own):
     assert max(b - a for a, b in zip(times, times[1:])) >= int(waiter["duration_ns"]) > 100e6
 
 
+def test_a_new_cgroup_does_not_inherit_the_spent_budget_of_one_that_has_gone(daemon):
+    def naps():
+        with in_new_cgroup():
+            script = "for i in $(seq 30); do sleep 0.1 & echo $!; done; wait"
+            return {int(pid) for pid in run("sh", "-c", script).stdout.split()}
+
+    # A budget has 32. Only some cgroups get the address of an earlier one.
+    for _ in range(10):
+        groups = [naps() for _ in range(4)]
+        snapshot = daemon.snapshot("--last", "10s", "comm=sleep")
+        found = {sample.pid for sample in samples(snapshot) if sample.event == "wait"}
+        assert min(len(pids & found) for pids in groups) > 20
+
+
 def test_switches_agree_with_those_that_perf_records(daemon, program):
     def switches(text):
         return re.findall(rf"{pid} +([\d.]+): PERF_RECORD_SWITCH_CPU_WIDE OUT( preempt)?", text)
