@@ -5,15 +5,14 @@
 // A fault that has a handler is only noted. It is reported if the thread dies or exits while still
 // in that handler.
 #include "daemon/bpf/clues.bpf.h"
+#include "daemon/bpf/notices.bpf.h"
 #include "daemon/bpf/panics.bpf.h"
-#include "daemon/bpf/reports.h"
 #include "daemon/bpf/runtimes.bpf.h"
 
 enum { kIllegal = 4, kAbort = 6, kKill = 9 };
 enum { kByKernel = 0x80 };
 enum { kOnAlternateStack = 0x08000000, kExitGroup = 231 };
 enum { kSlots = 256 };
-static const __u64 kSecond = 1000000000;
 
 // The latest fault of one thread. Threads share a slot by their numbers, and the latest wins.
 struct slot {
@@ -35,14 +34,12 @@ struct dying {
   __u64 has_arguments;
 };
 
-RINGS(notice_rings);
 MAP(slots, BPF_MAP_TYPE_ARRAY, kSlots, __u32, struct slot);
 // In both, one for each program that has interrupts off.
 MAP(works, BPF_MAP_TYPE_PERCPU_ARRAY, 2, __u32, struct work);
 MAP(runtime_works, BPF_MAP_TYPE_PERCPU_ARRAY, 2, __u32, struct runtime_work);
 MAP(senders, BPF_MAP_TYPE_LRU_HASH, 4096, __u64, struct last_sender);  // By pid and signal.
 MAP(dying, BPF_MAP_TYPE_LRU_HASH, 4096, int, struct dying);
-MAP(paid_until, BPF_MAP_TYPE_LRU_HASH, 4096, __u64, __u64);  // By a program's inode.
 
 static __always_inline long write_runtime_record(struct reading* reading, void* record, __u64 size,
                                                  const int outside) {
@@ -156,13 +153,7 @@ static __always_inline void forget_finished_fault(struct task_struct* task) {
 // A program that crashes in a loop must not overwrite the records of others: ten times a second,
 // after a burst of thirty.
 static __always_inline int may_report(struct task_struct* task) {
-  const __u64 program = (__u64)BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
-  const __u64* paid = bpf_map_lookup_elem(&paid_until, &program);
-  const __u64 now = bpf_ktime_get_ns();
-  const __u64 until = (paid && *paid > now ? *paid : now) + kSecond / 10;
-  if (until > now + 3 * kSecond) return 0;
-  bpf_map_update_elem(&paid_until, &program, &until, BPF_ANY);
-  return 1;
+  return try_to_pay(program_of(task), kSecond / 10, 30);
 }
 
 // Empties the slot.
@@ -348,7 +339,7 @@ static __always_inline void report_go_failure(struct call* call, struct task_str
   }
   __builtin_memset(&call->work->record.signal, 0, sizeof call->work->record.signal);
   report_death(call, reading.own, task, 0);
-  bpf_perf_event_output(call->context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+  send_notice(call->context, &report);
 }
 
 // A thread's kernel stack can be had only until it is woken to die.
@@ -412,7 +403,7 @@ int at_exit(void* context) {
     if (whole && report.signal == kAbort)
       keep_last_words(&call, fault->registers.ip, fault->registers.sp);
     if (task->mm) keep_arguments(&call, task);
-    bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+    send_notice(context, &report);
   }
   if (slot->tid == task->pid) slot->tid = 0;
   unlock(slot);

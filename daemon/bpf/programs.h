@@ -37,7 +37,7 @@ class BpfPrograms {
   Descriptors descriptors_;
 };
 
-// Those of death.bpf.c, whose rings are "last_rings" and "notice_rings".
+// Those of death.bpf.c, whose rings are "last_rings" and those of notices.bpf.h.
 Result<BpfPrograms> open_death_watch(std::uint64_t first_key, const BpfPrograms::Descriptors& held);
 
 // Those of samples.bpf.c, whose rings are "runtime_rings".

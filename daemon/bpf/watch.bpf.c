@@ -7,8 +7,7 @@
 //
 // Only raw tracepoints are used, since a program on a classic one can silence other tools' events,
 // and be silenced by theirs.
-#include "daemon/bpf/memory.bpf.h"
-#include "daemon/bpf/reports.h"
+#include "daemon/bpf/notices.bpf.h"
 
 // A process that keeps changing its mind must not fill the ring.
 static const __u64 kRelaxAfterNs = 100000000;
@@ -36,7 +35,6 @@ struct undumped {
 MAP(undumped_since, BPF_MAP_TYPE_LRU_HASH, 4096, struct undumped, __u64);
 
 RINGS(dump_rings);
-RINGS(notice_rings);
 RINGS(handled_rings);
 
 static __always_inline void look(void* context, int report_anyway) {
@@ -145,7 +143,7 @@ int at_signal(struct bpf_raw_tracepoint_args* context) {
   bpf_probe_read_kernel(&info, sizeof info, (void*)context->args[1]);
   struct crash_report report = {.signal = (int)signal, .code = info.code, .handled = !fatal};
   if (fatal) {
-    bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+    send_notice(context, &report);
   } else {
     bpf_perf_event_output(context, &handled_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
   }
@@ -158,7 +156,7 @@ int at_oom_kill(struct bpf_raw_tracepoint_args* context) {
   const __u64 victim = context->args[0];
   struct crash_report report = {.oom_victim = (int)victim};
   if (victim >> 32) report.oom_victim = BPF_CORE_READ((struct task_struct*)victim, pid);
-  bpf_perf_event_output(context, &notice_rings, BPF_F_CURRENT_CPU, &report, sizeof report);
+  send_notice(context, &report);
   return 0;
 }
 

@@ -5,7 +5,7 @@
 
 namespace itrace {
 
-// Its rings are "dump_rings", "notice_rings" and "handled_rings".
+// Its rings are "dump_rings", "handled_rings" and those of notices.bpf.h.
 class BpfWatch : public BpfPrograms {
  public:
   static Result<BpfWatch> open(std::uint64_t first_key, const Descriptors& held);

@@ -64,9 +64,9 @@ void Sequence::on_notices() {
   }
   const bool flooded = ++flood_wakeups_ > kFloodWakeups;
   poller_.set_flooded(flooded);
-  const std::vector<Group*> notices = rings_.groups(GroupKind::kNotices);
-  const bool crowded = std::any_of(notices.begin(), notices.end(), [](const Group* group) {
-    return group->main().head() - group->main().tail() > group->main().data().size() / 4;
+  const bool crowded = std::ranges::any_of(rings_.groups(), [](const Group* group) {
+    return (group->kind() == GroupKind::kNotices || group->kind() == GroupKind::kRepeats) &&
+           group->main().head() - group->main().tail() > group->main().data().size() / 4;
   });
   if (!flooded) return run();
   crowded ? run() : run_in_a_batch();
@@ -82,6 +82,7 @@ bool Sequence::may_thaw(const Group& group) {
   // An unread notice may be the very one that froze it. It brings us back here.
   return group.frozen_at_ns != 0 ||
          !(has_unread(rings_.find(GroupKind::kNotices, cpu)) ||
+           has_unread(rings_.find(GroupKind::kRepeats, cpu)) ||
            (group.has_trace() && has_unread(rings_.find(GroupKind::kHandled, cpu))));
 }
 

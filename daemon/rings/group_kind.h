@@ -19,6 +19,7 @@ enum class GroupKind : std::uint32_t {
   kThreads = 7,  // What dying processes leave, in a ring that is overwritten and read in place.
   kWaits = 8,
   kRuntimes = 9,
+  kRepeats = 10,  // The notices of crash loops, which would crowd out the others.
 };
 
 // Empty for a number that this release does not know.
@@ -28,6 +29,7 @@ constexpr std::string_view name_of(GroupKind kind) {
       return "sideband";
     case GroupKind::kNotices:
     case GroupKind::kHandled:
+    case GroupKind::kRepeats:
       return "triggers";
     case GroupKind::kScheduler:
       return "scheduler";
@@ -49,7 +51,7 @@ constexpr std::string_view name_of(GroupKind kind) {
 
 // Whether each of its records is an incident.
 constexpr bool is_notices(GroupKind kind) {
-  return kind == GroupKind::kNotices || kind == GroupKind::kHandled;
+  return kind == GroupKind::kNotices || kind == GroupKind::kHandled || kind == GroupKind::kRepeats;
 }
 
 }  // namespace itrace

@@ -185,7 +185,8 @@ void RingSet::open_missing() {
   std::set<GroupKind> kinds;
   for (const auto& [kind, part] : layout_.parts) kinds.insert(kind);
   for (const auto& [kind, absence] : layout_.absent) kinds.insert(kind);
-  kinds.erase(GroupKind::kHandled);  // It goes by the name of kNotices.
+  kinds.erase(GroupKind::kHandled);  // These two go by the name of kNotices.
+  kinds.erase(GroupKind::kRepeats);
   for (const GroupKind kind : kinds) {
     losses_.end(name_of(kind), {}, LossReason::kReconfigured, now);
     if (const auto failed = failures.find(kind); failed != failures.end()) {

@@ -63,7 +63,8 @@ SourceConfigs default_source_configs() {
 }
 
 std::vector<const RingKind*> ring_kinds() {
-  std::vector<const RingKind*> kinds{&sideband_rings(), &notice_rings(), &handled_signal_rings()};
+  std::vector<const RingKind*> kinds{&sideband_rings(), &repeat_rings(), &notice_rings(),
+                                     &handled_signal_rings()};
   kinds.insert(kinds.end(), sources().begin(), sources().end());
   kinds.insert(kinds.end(), {&dump_rings(), &thread_rings()});
   return kinds;

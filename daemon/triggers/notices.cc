@@ -35,11 +35,13 @@ GroupSpec signal_notice_spec(const Abilities& abilities, std::uint64_t ring_byte
 
 class NoticeRings final : public RingKind {
  public:
-  explicit NoticeRings(bool handled) : handled_(handled) {}
+  explicit NoticeRings(GroupKind kind) : kind_(kind) {}
 
-  GroupKind kind() const override { return handled_ ? GroupKind::kHandled : GroupKind::kNotices; }
+  GroupKind kind() const override { return kind_; }
   Result<Wish> wish(const Circumstances& given) const override {
-    if (!given.abilities.tracepoints.signal_deliver || (handled_ && !given.handled_signals))
+    if (!given.abilities.tracepoints.signal_deliver ||
+        (kind_ == GroupKind::kHandled && !given.handled_signals) ||
+        (kind_ == GroupKind::kRepeats && !given.abilities.bpf_notices))
       return Wish{};
     const std::uint64_t share = std::bit_floor(kAllRings / given.cpus.present.size());
     return Wish{given.cpus.present,
@@ -49,35 +51,45 @@ class NoticeRings final : public RingKind {
   }
   void specify(const Circumstances& given, std::span<const RingDemand> granted,
                Layout::Part& part) const override {
-    part.spec = signal_notice_spec(given.abilities, granted[0].bytes, handled_);
+    part.spec = signal_notice_spec(given.abilities, granted[0].bytes, kind_ == GroupKind::kHandled);
     for (EventSpec& spec : part.spec) {
       if (given.abilities.lost_counts) spec.attr.read_format = PERF_FORMAT_LOST;
     }
   }
 
  private:
-  bool handled_;
+  GroupKind kind_;
 };
+
+Result<> connect_crash_rings(const RingSet& rings, const BpfPrograms& programs) {
+  ITRACE_CHECK(programs.connect("notice_rings", rings.bpf_outputs(GroupKind::kNotices)));
+  return programs.connect("repeat_rings", rings.bpf_outputs(GroupKind::kRepeats));
+}
 
 }  // namespace
 
 const RingKind& notice_rings() {
-  static const NoticeRings instance{false};
+  static const NoticeRings instance{GroupKind::kNotices};
+  return instance;
+}
+
+const RingKind& repeat_rings() {
+  static const NoticeRings instance{GroupKind::kRepeats};
   return instance;
 }
 
 const RingKind& handled_signal_rings() {
-  static const NoticeRings instance{true};
+  static const NoticeRings instance{GroupKind::kHandled};
   return instance;
 }
 
 Result<> connect_notices(const RingSet& rings, const BpfWatch& watch) {
-  ITRACE_CHECK(watch.connect("notice_rings", rings.bpf_outputs(GroupKind::kNotices)));
+  ITRACE_CHECK(connect_crash_rings(rings, watch));
   return watch.connect("handled_rings", rings.bpf_outputs(GroupKind::kHandled));
 }
 
 Result<> connect_death_watch(const RingSet& rings, const BpfPrograms& watch) {
-  ITRACE_CHECK(watch.connect("notice_rings", rings.bpf_outputs(GroupKind::kNotices)));
+  ITRACE_CHECK(connect_crash_rings(rings, watch));
   return watch.connect("last_rings", rings.bpf_outputs(GroupKind::kThreads));
 }
 

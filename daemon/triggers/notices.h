@@ -10,6 +10,7 @@
 namespace itrace {
 
 const RingKind& notice_rings();
+const RingKind& repeat_rings();
 const RingKind& handled_signal_rings();
 // Gives the watch the rings that there are now.
 Result<> connect_notices(const RingSet& rings, const BpfWatch& watch);

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 
+import pytest
+
 import awkward
 from awkward import CONFIG, functions
 from harness import wait_for
@@ -39,6 +41,19 @@ def test_notices_that_did_not_fit_are_counted_without_a_further_crash(start_daem
     count = wait_for(lost, "the loss")
     (trigger,) = [entry for entry in daemon.status()["triggers"] if entry["name"] == "crash"]
     assert count + int(trigger["fired"]) + int(trigger["suppressed"]) == 300
+
+
+@pytest.mark.parametrize("name, how, function", [("victim", "work-then-crash", "fault"),
+                                                 ("looper", "double-free", "abort")])
+def test_a_loop_that_outruns_the_daemon_hides_no_other_bug(start_daemon, scratch, name, how,
+                                                           function):
+    daemon = start_daemon(CONFIG.replace("100/min", "1/h"))
+    programs = {each: awkward.build(scratch, each) for each in {"looper", name}}
+    with daemon.frozen():
+        finish(programs["looper"], "crash-loop", 300, cpu=0)
+        pid = finish(programs[name], how, cpu=0)
+    assert any(function in each for each in functions(triggered(daemon, pid)))
+    assert "lost_records" in {loss["reason"] for loss in daemon.status()["losses"]}
 
 
 def test_crash_loops_do_not_blind_another_program(start_daemon, scratch):
