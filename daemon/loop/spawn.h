@@ -12,11 +12,10 @@ struct SpawnOptions {
   std::vector<std::string> arguments;  // The first is the program's path.
   int input = -1;                      // Its stdin; /dev/null if negative.
   int output = -1;                     // Its stdout and stderr, likewise.
-  bool as_nobody = false;
 };
 
 // Returns the pid, for the caller to reap. The child has a session of its own, so that a signal
-// to the daemon's process group misses it. It exits with 127 if the program cannot be run.
+// to the daemon's process group misses it.
 Result<int> spawn_detached(const SpawnOptions& options);
 
 }  // namespace itrace

@@ -82,8 +82,9 @@ With *--store*, the commands *list*, *info*, *get*, *show*, *export*, *debug* an
 *trigger add* _NAME_ _KEY_=_VALUE_..., *trigger list*, *trigger remove* _NAME_
 	Change triggers until the daemon restarts.
 
-*trigger resolve* _BINARY_ _FUNCTION_
-	Print the file offsets at which a function trigger would fire.
+*trigger resolve* [*--unprivileged*] _BINARY_ _FUNCTION_
+	Print the file offsets at which a function trigger would fire. With
+	*--unprivileged*, root reads only what any user may.
 
 # ARGUMENTS
 

@@ -93,6 +93,16 @@ def test_the_self_test_fails_on_a_wrong_answer(start_daemon, scratch):
     assert kept["id"] in checks["self-test"]["remedy"]
 
 
+@needs_root
+def test_an_unprivileged_resolve_cannot_read_what_only_root_may(scratch):
+    program = Path(shutil.copy(BIN / "itraced-keeper", scratch))
+    command = [BIN / "itracectl", "trigger", "resolve", program, "main"]
+    offset = run(*command, "--unprivileged").stdout
+    program.chmod(0o700)
+    assert run(*command).stdout == offset != ""
+    assert "Permission denied" in run(*command, "--unprivileged", check=False).stderr
+
+
 def test_a_function_resolves_to_the_offset_that_objdump_gives():
     program = BIN / "itraced-selftest"
     listing = run("objdump", "--file-offsets", "--disassemble=selftest_fib", program).stdout

@@ -1,6 +1,7 @@
 """Crashes and other triggers, without Intel PT."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import awkward
 from cgroups import cgroup_root
 from harness import BIN, ptrace, run, wait_for
 from subjects import assert_worked, build, finish, launch, samples, triggered, triggered_pids
@@ -155,6 +157,25 @@ def test_a_hostile_name_stays_text(start_daemon, program):
 
 needs_uprobes = pytest.mark.skipif(not Path("/sys/bus/event_source/devices/uprobe").exists(),
                                    reason="this kernel has no uprobes")
+
+
+@needs_uprobes
+def test_helpers_are_started_without_a_copy_of_the_daemon(start_daemon, program, scratch):
+    """Such a copy holds up the threads that stop traces and open short programs."""
+    shares_memory, is_thread = 0x100, 0x10000
+    data = scratch / "perf.data"
+    with awkward.ready("perf", "record", "-aNBq", "-e", "task:task_newtask", "-o", data, "--",
+                       "sh", "-c", "echo ready; cat") as perf:
+        daemon = start_daemon(only(program, f'[trigger.entry]\non = "function"\n'
+                                            f'binary = "{program}"\nfunction = "probed"\n'))
+        wait_for(lambda: not any(each["problem"] for each in daemon.status()["triggers"]), "probes")
+        perf.communicate()
+    text = run("perf", "script", "-i", data, "-F", "pid,trace").stdout
+    flags = [int(each, 16) for each in
+             re.findall(rf"^ *{daemon.process.pid} .*clone_flags=(\w+)", text, re.MULTILINE)]
+    processes = [each for each in flags if not each & is_thread]
+    # At least the keeper and the reader of symbols.
+    assert len(processes) >= 2 and all(each & shares_memory for each in processes)
 
 
 @needs_uprobes

@@ -5,6 +5,7 @@
 #include "client/itracectl/commands/deputy.h"
 #include "client/itracectl/text/output.h"
 #include "itrace/v1/doctor.pb.h"
+#include "lib/base/nobody.h"
 #include "lib/base/text.h"
 #include "lib/snapshot/manifest.h"
 #include "lib/symbols/find_function.h"
@@ -14,6 +15,7 @@ namespace {
 
 // The daemon reads this output, for the function triggers of its configuration.
 Result<int> resolve(const Invocation& given) {
+  if (given.has("--unprivileged")) ITRACE_CHECK(become_nobody());
   const auto deputy = Deputy::appoint({});
   if (!deputy) return fail(deputy.error());
   ITRACE_TRY(entries, decode::find_function(given.value("BINARY"), given.value("FUNCTION")));
@@ -42,7 +44,10 @@ Example:
   itracectl trigger resolve /usr/bin/shop 'shop::Cart::add(int)')",
       .options =
           {{.names = "BINARY", .value_name = {}, .help = "A program or library", .required = true},
-           {.names = "FUNCTION", .value_name = {}, .help = "Its name", .required = true}},
+           {.names = "FUNCTION", .value_name = {}, .help = "Its name", .required = true},
+           {.names = "--unprivileged",
+            .value_name = {},
+            .help = "Keep none of root's rights, even to open files, as when the daemon asks"}},
       .run = resolve};
 }
 

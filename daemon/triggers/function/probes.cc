@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -37,11 +38,11 @@ Result<std::vector<std::uint64_t>> resolve(int binary, const std::string& functi
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno(errno, "making a pipe");
   const UniqueFd answer{ends[0]};
   UniqueFd output{ends[1]};
-  ITRACE_TRY(child,
-             spawn_detached({{program, "trigger", "resolve", path_of_fd(STDIN_FILENO), function},
-                             binary,
-                             output.get(),
-                             true}));
+  ITRACE_TRY(child, spawn_detached({{program, "trigger", "resolve", "--unprivileged",
+                                     path_of_fd(STDIN_FILENO), function},
+                                    binary,
+                                    output.get()}));
+  if (::getpriority(PRIO_PROCESS, 0) < 0) ::setpriority(PRIO_PROCESS, static_cast<id_t>(child), 0);
   output.reset();
   pollfd closed{answer.get(), 0, 0};
   const bool ended = ::poll(&closed, 1, kResolverPatienceMs) == 1;
