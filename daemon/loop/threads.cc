@@ -7,32 +7,35 @@
 namespace itrace {
 namespace {
 
-bool set_urgency(pthread_t thread, Urgency urgency) {
-  const bool real_time = urgency == Urgency::kRealTime;
-  const sched_param lowest{.sched_priority = real_time ? 1 : 0};
-  return ::pthread_setschedparam(thread, real_time ? SCHED_FIFO : SCHED_OTHER, &lowest) == 0;
+// Of two real-time threads that wake on one CPU, the kernel moves the second to another.
+enum Priority { kNotRealTime, kLowest, kStaysOnItsCpu };
+
+bool set_priority(pthread_t thread, Priority priority) {
+  const sched_param wanted{.sched_priority = priority};
+  const int policy = priority == kNotRealTime ? SCHED_OTHER : SCHED_FIFO;
+  return ::pthread_setschedparam(thread, policy, &wanted) == 0;
 }
 
 }  // namespace
 
 bool set_up_thread(std::thread& thread, const char* name, Urgency urgency) {
   ::pthread_setname_np(thread.native_handle(), name);
-  return urgency == Urgency::kOrdinary || set_urgency(thread.native_handle(), urgency);
+  return urgency == Urgency::kOrdinary || set_priority(thread.native_handle(), kLowest);
 }
 
 void be_real_time_on(std::size_t cpu) {
   constexpr int kMostMoves = 3;
-  set_urgency(::pthread_self(), Urgency::kRealTime);
+  set_priority(::pthread_self(), kStaysOnItsCpu);
   cpu_set_t allowed{};
   if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0 || !CPU_ISSET(cpu, &allowed)) return;
   cpu_set_t home{};
   CPU_SET(cpu, &home);
   for (int moves = 0; moves < kMostMoves && std::cmp_not_equal(::sched_getcpu(), cpu); ++moves) {
     // The kernel keeps a share of each CPU for ordinary threads, and none for lowly real-time ones.
-    set_urgency(::pthread_self(), Urgency::kOrdinary);
+    set_priority(::pthread_self(), kNotRealTime);
     ::sched_setaffinity(0, sizeof home, &home);
     ::sched_setaffinity(0, sizeof allowed, &allowed);
-    set_urgency(::pthread_self(), Urgency::kRealTime);
+    set_priority(::pthread_self(), kStaysOnItsCpu);
   }
 }
 

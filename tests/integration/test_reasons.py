@@ -261,6 +261,14 @@ def test_a_program_in_a_memfd_that_dies_at_once_has_its_names(daemon):
         assert functions(crash)[:2] == ["fault", "main"], crash.get("missing_code")
 
 
+def test_no_other_thread_of_the_daemon_can_displace_those_for_such_programs(daemon):
+    lines = run("ps", "-L", "-o", "rtprio=,comm=", "-p", daemon.process.pid).stdout.splitlines()
+    urgent = [(int(line.split()[0]), "itraced-exec" in line) for line in lines
+              if line.split()[0] != "-"]
+    assert min(priority for priority, is_one in urgent if is_one) > max(
+        priority for priority, is_one in urgent if not is_one)
+
+
 def test_each_cpu_has_its_thread_for_such_programs_again_after_a_stop(daemon):
     def cpus():
         tasks = Path(f"/proc/{daemon.process.pid}/task")
