@@ -44,10 +44,11 @@ SEPARATE void hold_secret(void (*then)(void)) {
   secret[0] = 0;
 }
 
-static void* sleep_forever(void* unused) {
+static void* sleep_forever(void* named) {
   prctl(PR_SET_NAME, "sleeper");
+  pthread_barrier_wait(named);
   for (;;) pause();
-  return unused;
+  return NULL;
 }
 
 static void* crash_when_told(void* unused) {
@@ -65,6 +66,14 @@ static void* spin_forever(void* barrier) {
 static void start(void* (*function)(void*), void* argument) {
   pthread_t thread;
   pthread_create(&thread, NULL, function, argument);
+}
+
+// Returns once the thread has its name: on a busy CPU it might else not run before the crash.
+static void start_sleeper(void) {
+  static pthread_barrier_t named;
+  pthread_barrier_init(&named, NULL, 2);
+  start(sleep_forever, &named);
+  pthread_barrier_wait(&named);
 }
 
 static void recover(int signal) { siglongjmp(recovery, signal); }
@@ -141,7 +150,7 @@ int main(int argc, char** argv) {
     meet();
     fault();
   } else if (strcmp(how, "sleeper") == 0) {
-    start(sleep_forever, NULL);
+    start_sleeper();
     crash_when_told(NULL);
   } else if (strcmp(how, "orphan") == 0) {
     start(crash_when_told, NULL);
